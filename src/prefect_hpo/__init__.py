@@ -1,0 +1,1 @@
+"""Hyperparameter tuning as a dependable production job, on Prefect and MLflow."""

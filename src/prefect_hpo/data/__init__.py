@@ -1,0 +1,1 @@
+"""Reading tables, column roles, row identities and splits."""

@@ -1,0 +1,1 @@
+"""The search loop and the algorithms. Nothing here does I/O or reads a clock."""

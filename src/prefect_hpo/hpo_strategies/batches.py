@@ -1,0 +1,136 @@
+"""Lets a synchronous method be written as a generator that yields batches of work."""
+
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Collection, Generator, Iterable, Sequence
+from dataclasses import dataclass
+
+from prefect_hpo.hpo_strategies.strategy import Strategy
+from prefect_hpo.study.jobs import Job, Result
+from prefect_hpo.study.problem import Problem
+from prefect_hpo.study.settings import Settings
+from prefect_hpo.study.space import Params
+
+
+@dataclass(frozen=True)
+class Request:
+    """A job to be, with the arguments of `Strategy.job`.
+
+    A new trial without `params`, or with ones tried already, gets them from `Strategy.draw` when
+    a worker is free. It is skipped if the trial budget or the space is used up.
+    """
+
+    params: Params | None = None
+    budget: int | None = None
+    trial: int | None = None
+    folds: tuple[int, ...] | None = None
+    parent: int | None = None
+    last: bool | None = None
+
+
+Outcome = tuple[Job, Result]
+Plan = Generator[list[Request], list[Outcome], None]
+
+
+class _Batch:
+    """One plan, and the batch that it waits for."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.queue = deque(next(plan, []))
+        self.running = 0
+        self.outcomes: list[Outcome] = []
+
+    def advance(self) -> None:
+        while not self.queue and not self.running:
+            outcomes, self.outcomes = sorted(self.outcomes, key=lambda o: o[0].number), []
+            try:
+                self.queue.extend(self.plan.send(outcomes))
+            except StopIteration:
+                return
+
+
+class BatchStrategy(Strategy):
+    """Runs plans: generators that yield requests and get back the outcomes, in order of request.
+
+    Older plans go first. A worker that they leave idle starts the next plan, if there is one.
+    """
+
+    def __init__(self, problem: Problem, options: Settings) -> None:
+        super().__init__(problem, options)
+        self._batches: list[_Batch] = []
+        self._owners: dict[int, _Batch] = {}
+        self._dropped: list[int] = []
+        self._plans_made = 0
+        self._sampler_is_spent = False
+
+    @abstractmethod
+    def plan(self, index: int) -> Plan | None:
+        """The plan with this index, counted from 0, or `None` if there are no more."""
+
+    def drop(self, trials: Iterable[int]) -> None:
+        """Called by a plan for trials that it will not continue."""
+        self._dropped.extend(trials)
+
+    def ask(self) -> Job | None:
+        for batch in self._batches:
+            if job := self._next_job(batch):
+                return job
+        self._batches = [batch for batch in self._batches if batch.running]
+        if self.trials_left <= 0 or self._sampler_is_spent:
+            return None
+        if (plan := self.plan(self._plans_made)) is None:
+            return None
+        self._plans_made += 1
+        self._batches.append(_Batch(plan))
+        return self._next_job(self._batches[-1])
+
+    def _next_job(self, batch: _Batch) -> Job | None:
+        while batch.queue:
+            request = batch.queue.popleft()
+            if (params := self._params_for(request)) is None:
+                batch.advance()
+                continue
+            job = self.job(
+                params,
+                request.budget,
+                trial=request.trial,
+                folds=request.folds,
+                parent=request.parent,
+                last=request.last,
+            )
+            batch.running += 1
+            self._owners[job.number] = batch
+            return job
+        return None
+
+    def _params_for(self, request: Request) -> Params | None:
+        if request.trial is not None:
+            return request.params
+        if self.trials_left <= 0:
+            return None
+        if request.params is not None and (
+            request.parent is not None or self.history.is_new(request.params)
+        ):
+            return request.params
+        params = None if self._sampler_is_spent else self.draw()
+        self._sampler_is_spent = params is None
+        return params
+
+    def learn(self, job: Job, result: Result) -> Sequence[int]:
+        batch = self._owners.pop(job.number)
+        batch.running -= 1
+        batch.outcomes.append((job, result))
+        self._skip_impossible(batch)
+        batch.advance()
+        dropped, self._dropped = self._dropped, []
+        return dropped
+
+    def _skip_impossible(self, batch: _Batch) -> None:
+        # Done here as well as in `ask`, so that the drops it leads to come with this result.
+        if self.trials_left <= 0:
+            batch.queue = deque(each for each in batch.queue if each.trial is not None)
+
+    def checkpoints_needed(self) -> Collection[int]:
+        queued = (request for batch in self._batches for request in batch.queue)
+        return {request.parent for request in queued if request.parent is not None}

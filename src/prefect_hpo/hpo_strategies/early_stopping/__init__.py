@@ -1,0 +1,5 @@
+"""Strategies that stop weak trials early."""
+
+STRATEGIES: dict[str, tuple[str, str]] = {
+    "asha": ("asha:Asha", "Asynchronous successive halving: promotes as results arrive"),
+}

@@ -1,0 +1,21 @@
+"""The budgets at which halving schedulers compare trials, and the options that they share."""
+
+from typing import Any
+
+from pydantic import Field
+
+from prefect_hpo.study.problem import Resource
+from prefect_hpo.study.settings import Settings
+
+
+class HalvingOptions(Settings):
+    eta: int = Field(3, ge=2, description="One trial in this many goes on to the next rung")
+    sampler: str | dict[str, Any] = Field("random", description="What suggests new trials")
+
+
+def rung_budgets(resource: Resource, eta: int) -> list[int]:
+    """Budgets that grow by `eta` and end at the full one. Integers avoid a rounded logarithm."""
+    halvings = 0
+    while resource.low * eta ** (halvings + 1) <= resource.high:
+        halvings += 1
+    return [round(resource.high / eta**power) for power in range(halvings, -1, -1)]

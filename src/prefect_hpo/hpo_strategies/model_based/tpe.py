@@ -1,0 +1,111 @@
+"""The tree-structured Parzen estimator (Bergstra and others, 2011), by Optuna."""
+
+import logging
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.trial import FrozenTrial, create_trial
+from pydantic import Field
+
+from prefect_hpo.hpo_strategies.history import History
+from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.study.dimensions import Choice, Dimension
+from prefect_hpo.study.problem import Problem
+from prefect_hpo.study.settings import Settings
+from prefect_hpo.study.space import Params, params_key
+
+MOST_EVIDENCE = 500
+
+# Optuna announces each study that it creates, which here is one a suggestion.
+logging.getLogger("optuna.storages._in_memory").setLevel(logging.WARNING)
+
+
+class _GivenTrials(optuna.storages.InMemoryStorage):
+    """Shows Optuna a list of trials, without the deep copies that adding them would cost."""
+
+    given: Sequence[FrozenTrial] = ()
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Any = None
+    ) -> list[FrozenTrial]:
+        return [trial for trial in self.given if states is None or trial.state in states]
+
+
+class Tpe(Sampler):
+    """Seeded afresh for each suggestion, so that Optuna keeps no state that a replay lacks."""
+
+    class Options(Settings):
+        startup: int = Field(10, ge=1, description="Random trials before the first model")
+        candidates: int = Field(24, ge=1, description="Draws compared for each suggestion")
+
+    options: Options
+
+    def __init__(self, problem: Problem, options: Options) -> None:
+        super().__init__(problem, options)
+        self._distributions = {n: _distribution(self.space.dimensions[n]) for n in self.space.free}
+        self._trials: dict[str, FrozenTrial] = {}
+        self._storage = _GivenTrials()
+
+    def suggest(self, history: History, rng: np.random.Generator) -> Params:
+        evidence = history.evidence(rng, self.options.startup).thinned(MOST_EVIDENCE)
+        if len(evidence) < self.options.startup:
+            return self.space.sample(rng)
+        # Running trials count as the worst so far, which keeps parallel workers apart.
+        pending = history.pending
+        losses = [*evidence.losses, *[evidence.losses.max()] * len(pending)]
+        scored = enumerate(zip(evidence.params + pending, losses, strict=True))
+        self._storage.given = [self._trial(n, params, loss) for n, (params, loss) in scored]
+        sampler = optuna.samplers.TPESampler(
+            n_startup_trials=0,
+            n_ei_candidates=self.options.candidates,
+            seed=int(rng.integers(2**31)),
+            constant_liar=False,
+        )
+        study_id = self._storage.create_new_study([optuna.study.StudyDirection.MINIMIZE], "tpe")
+        try:
+            return self._params(optuna.Study("tpe", self._storage, sampler).ask())
+        finally:
+            self._storage.delete_study(study_id)
+
+    def _trial(self, number: int, params: Params, loss: float) -> FrozenTrial:
+        if (key := params_key(params)) not in self._trials:
+            values = {
+                name: _encode(self.space.dimensions[name], params[name])
+                for name in self.space.free
+                if name in params
+            }
+            distributions = {name: self._distributions[name] for name in values}
+            self._trials[key] = create_trial(params=values, distributions=distributions, value=0)
+        trial = copy(self._trials[key])
+        trial.number, trial.value = number, float(loss)
+        return trial
+
+    def _params(self, trial: optuna.Trial) -> Params:
+        params: Params = {}
+        for name, dimension in self.space.dimensions.items():
+            if not self.space.is_active(name, params):
+                continue
+            if dimension.size == 1:
+                params[name] = dimension.from_unit(0.5)
+            elif isinstance(dimension, Choice):
+                index = trial.suggest_categorical(name, range(dimension.size))
+                params[name] = dimension.values[index]
+            else:
+                params[name] = dimension.from_unit(trial.suggest_float(name, 0, 1))
+        return params
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    if isinstance(dimension, Choice):
+        return CategoricalDistribution(range(dimension.size))
+    return FloatDistribution(0, 1)
+
+
+def _encode(dimension: Dimension, value: Any) -> float:
+    if isinstance(dimension, Choice):
+        return dimension.index(value)
+    return min(max(dimension.to_unit(value), 0.0), 1.0)

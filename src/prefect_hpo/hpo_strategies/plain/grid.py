@@ -1,0 +1,63 @@
+"""Grid search: every combination once."""
+
+import math
+
+import numpy as np
+from pydantic import Field
+
+from prefect_hpo.hpo_strategies.history import History
+from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.study.dimensions import Choice, Range
+from prefect_hpo.study.errors import InputError
+from prefect_hpo.study.problem import Problem
+from prefect_hpo.study.settings import Settings
+from prefect_hpo.study.space import Params, Space
+
+LARGEST_GRID = 100_000
+MOST_WHOLE_NUMBERS_KEPT = 10
+DEFAULT_POINTS = 5
+
+
+class Grid(Sampler):
+    """Visits the points in a seeded random order, so that a search cut short is still spread."""
+
+    stateful = True
+    bounded = True
+
+    class Options(Settings):
+        points: int | None = Field(None, ge=2, le=LARGEST_GRID, description="Values per range")
+
+    def __init__(self, problem: Problem, options: Options) -> None:
+        super().__init__(problem, options)
+        counts = {
+            name: _count(each, options.points) if isinstance(each, Range) else each.size
+            for name, each in self.space.dimensions.items()
+        }
+        _refuse_if_too_large(max(counts.values(), default=1))
+        axes = {n: Choice(self.space.dimensions[n].grid(count)) for n, count in counts.items()}
+        conditions = {
+            name: {p: [v for v in values if axes[p].contains(v)] for p, values in parents.items()}
+            for name, parents in self.space.conditions.items()
+        }
+        grid = Space(axes, conditions)
+        _refuse_if_too_large(grid.size)
+        points = list(grid.every_point())
+        order = np.random.default_rng(problem.seed).permutation(len(points))
+        self._left = (points[index] for index in order)
+
+    def suggest(self, history: History, rng: np.random.Generator) -> Params | None:
+        return next((params for params in self._left if history.is_new(params)), None)
+
+
+def _count(numbers: Range, points: int | None) -> int:
+    if numbers.step or (points is None and numbers.size <= MOST_WHOLE_NUMBERS_KEPT):
+        return math.ceil(numbers.size)
+    return points or DEFAULT_POINTS
+
+
+def _refuse_if_too_large(size: float) -> None:
+    if size > LARGEST_GRID:
+        raise InputError(
+            f"The grid has {size:,} points, and the limit is {LARGEST_GRID:,}. List fewer "
+            "values, lower the strategy's `points`, or use `random` or `tpe`."
+        )

@@ -1,0 +1,24 @@
+"""Manual search: the study's starting points, and nothing more."""
+
+import numpy as np
+
+from prefect_hpo.hpo_strategies.history import History
+from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.study.errors import InputError
+from prefect_hpo.study.problem import Problem
+from prefect_hpo.study.settings import Settings
+
+
+class Manual(Sampler):
+    bounded = True
+
+    def __init__(self, problem: Problem, options: Settings) -> None:
+        super().__init__(problem, options)
+        if not problem.starts:
+            raise InputError(
+                "The manual strategy has nothing to try. List configurations under `start`, "
+                "as in start: [{max_depth: 3}, {max_depth: 8}]."
+            )
+
+    def suggest(self, history: History, rng: np.random.Generator) -> None:
+        return None

@@ -1,0 +1,1 @@
+"""Model packaging, the promotion gate and aliases."""

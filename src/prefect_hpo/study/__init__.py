@@ -1,0 +1,1 @@
+"""What a study is: its file, search space and models, and the records of a search."""

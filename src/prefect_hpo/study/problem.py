@@ -1,0 +1,62 @@
+"""Everything that a strategy may know about a search."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from prefect_hpo.study.jobs import Result
+from prefect_hpo.study.space import Params, Space
+
+ResourceKind = Literal["iterations", "rows", "folds"]
+
+
+@dataclass(frozen=True)
+class Resource:
+    """What a job's budget counts, and its range. A trial is complete at `high`."""
+
+    kind: ResourceKind = "iterations"
+    low: int = 1
+    high: int = 1
+
+    @property
+    def continues(self) -> bool:
+        """Whether a job pays only for the budget that it adds to its parent's."""
+        return self.kind != "rows"
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """A configuration scored elsewhere. Losses compare only within one `source`."""
+
+    params: Params
+    loss: float
+    source: str
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A search from the strategy's side.
+
+    `trials` is the most that may be started, or `None` when only time ends the search.
+    `starts` are tried first. `structural` parameters cannot change once a checkpoint exists.
+    `objectives` names measures to minimise beside the loss; `constraints` caps measures.
+    """
+
+    space: Space
+    seed: int = 0
+    trials: int | None = None
+    workers: int = 1
+    resource: Resource = field(default_factory=Resource)
+    folds: int = 1
+    starts: tuple[Params, ...] = ()
+    precedents: tuple[Precedent, ...] = ()
+    structural: frozenset[str] = frozenset()
+    objectives: tuple[str, ...] = ()
+    constraints: Mapping[str, float] = field(default_factory=dict)
+
+    def violation(self, result: Result) -> float:
+        """How far a result is past the constraints, relative to them; 0 if it meets them."""
+        return sum(
+            max(result.measures[name] - limit, 0.0) / (abs(limit) or 1.0)
+            for name, limit in self.constraints.items()
+        )

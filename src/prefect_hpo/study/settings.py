@@ -1,0 +1,31 @@
+"""The base of every group of settings that users write."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from prefect_hpo.study.errors import explain, unknown
+
+
+class Settings(BaseModel):
+    """Frozen settings that refuse an unknown key and suggest the near one."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            for key in given:
+                if key not in cls.model_fields:
+                    raise unknown("key", key, cls.model_fields)
+        return given
+
+    @classmethod
+    def parse(cls, given: object, subject: str) -> Self:
+        """Validate `given`, or raise an `InputError` that starts with `subject`."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise explain(error, subject) from None

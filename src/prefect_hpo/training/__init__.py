@@ -1,0 +1,1 @@
+"""What a worker runs, and the pool of workers."""
