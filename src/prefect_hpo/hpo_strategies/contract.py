@@ -55,7 +55,8 @@ def _objective(space: Space, fails: Callable[[Job], bool] = lambda job: False) -
         point = space.to_unit(job.params)
         base = float(((point - 0.3) ** 2).sum()) + 1 / job.budget
         losses = tuple(base + 0.01 * np.sin(seconds + f) for f in job.folds or range(FOLDS))
-        return Result(fmean(losses), losses, seconds, measures={"size": 1 - float(point.mean())})
+        size = 1 - float(point.sum()) / max(len(point), 1)
+        return Result(fmean(losses), losses, seconds, measures={"size": size})
 
     return objective
 
