@@ -1,0 +1,109 @@
+"""CMA-ES (Hansen, 2016), by the `cmaes` library's variant for mixed parameters, CatCMAwM."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from cmaes import CatCMAwM, get_warm_start_mgd
+from pydantic import Field
+
+from prefect_hpo.hpo_strategies.evolution.genes import unordered
+from prefect_hpo.hpo_strategies.history import Evidence, History
+from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.study.jobs import Job, Result
+from prefect_hpo.study.problem import Problem
+from prefect_hpo.study.ranking import best_first
+from prefect_hpo.study.settings import Settings
+from prefect_hpo.study.space import Floats, Params, params_key
+
+LEAST_POPULATION = 4
+LEAST_FOR_WARM_START = 10
+REPEATS_BEFORE_RESTART = 20
+
+
+class CmaEs(Sampler):
+    """Updates as soon as a generation's worth of first results has come in at one budget.
+
+    A distribution that has converged, or gives only tried points, starts again somewhere else.
+    """
+
+    stateful = True
+
+    class Options(Settings):
+        population: int | None = Field(None, ge=LEAST_POPULATION, description="Trials per update")
+        sigma: float = Field(0.2, gt=0, le=1, description="First spread, as a share of each range")
+
+    options: Options
+
+    def __init__(self, problem: Problem, options: Options) -> None:
+        super().__init__(problem, options)
+        self._unordered = unordered(self.space)
+        names = np.array(self.space.free, dtype=object)
+        self._choices = [self.space.dimensions[name] for name in names[self._unordered]]
+        usual = LEAST_POPULATION + int(3 * math.log(max(len(names), 1)))
+        self._size = options.population or max(usual, problem.workers)
+        self._optimizer: Any = None
+        self._sent: dict[str, tuple[int, Any]] = {}
+        self._scored: dict[int, list[tuple[Any, Result]]] = defaultdict(list)
+
+    def suggest(self, history: History, rng: np.random.Generator) -> Params:
+        if self._optimizer is None:
+            self._start(rng, *self._first_guess(history.evidence(rng, self._size)))
+        for _ in range(REPEATS_BEFORE_RESTART):
+            solution = self._optimizer.ask()
+            if history.is_new(params := self._params(solution)):
+                self._sent[params_key(params)] = self._optimizer.generation, solution
+                return params
+        self._start(rng, rng.random(len(self.space.free)))
+        return params
+
+    def observe(self, job: Job, result: Result) -> None:
+        if (sent := self._sent.pop(params_key(job.params), None)) is None:
+            return
+        generation, solution = sent
+        # A slow trial from the generation before is still near enough to learn from.
+        if generation < self._optimizer.generation - 1:
+            return
+        scored = self._scored[job.budget]
+        scored.append((solution, result))
+        if len(scored) == self._size:
+            order = best_first(self.problem, [result for _, result in scored])
+            self._optimizer.tell([(scored[row][0], rank) for rank, row in enumerate(order)])
+            self._scored.clear()
+
+    def _first_guess(self, evidence: Evidence) -> tuple[Floats, Floats | None]:
+        """A mean, and with enough precedents the covariance of the numbers around it."""
+        if not len(evidence):
+            return self.space.to_unit(next(iter(self.problem.starts), {})), None
+        best = evidence.points[evidence.losses.argmin()].copy()
+        if len(evidence) < LEAST_FOR_WARM_START or self._unordered.all():
+            return best, None
+        known = zip(evidence.points[:, ~self._unordered], evidence.losses, strict=True)
+        best[~self._unordered], sigma, shape = get_warm_start_mgd(
+            list(known), alpha=self.options.sigma / 2
+        )
+        return best, sigma**2 * shape
+
+    def _start(self, rng: np.random.Generator, mean: Floats, spread: Floats | None = None) -> None:
+        mean, sigma = mean[~self._unordered], self.options.sigma
+        self._optimizer = CatCMAwM(
+            x_space=[(0, 1)] * len(mean) or None,
+            c_space=[choice.size for choice in self._choices] or None,
+            population_size=self._size,
+            mean=mean,
+            sigma=sigma,
+            cov=np.eye(len(mean)) if spread is None else spread / sigma**2,
+            seed=int(rng.integers(2**31)),
+        )
+        self._sent.clear()
+        self._scored.clear()
+
+    def _params(self, solution: Any) -> Params:
+        point = np.empty(len(self.space.free))
+        if solution.x is not None:
+            point[~self._unordered] = solution.x
+        if solution.c is not None:
+            picks = zip(self._choices, solution.c.argmax(axis=1), strict=True)
+            point[self._unordered] = [each.to_unit(each.values[index]) for each, index in picks]
+        return self.space.from_unit(point)

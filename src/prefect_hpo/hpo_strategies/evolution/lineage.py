@@ -1,0 +1,158 @@
+"""Dataiku's diverse optimiser: mutation and immigration, but no crossover to blend optima."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from pydantic import Field
+
+from prefect_hpo.hpo_strategies.evolution.diversity import distinct_best
+from prefect_hpo.hpo_strategies.evolution.genes import population_size
+from prefect_hpo.hpo_strategies.evolution.mutation import Mutation
+from prefect_hpo.hpo_strategies.evolution.tables import params_table
+from prefect_hpo.hpo_strategies.history import History
+from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.study.jobs import Job, Result
+from prefect_hpo.study.problem import Problem
+from prefect_hpo.study.ranking import best_first, objective_values, sort_key
+from prefect_hpo.study.settings import Settings
+from prefect_hpo.study.space import Params, params_key
+
+Scored = tuple[Job, Result]
+FOUNDERS_PER_PLACE = 3
+KEEP = 0.5
+POW = 1.0
+
+
+@dataclass(eq=False)
+class _Family:
+    """One lineage. `records` holds, for each budget, the results that none of its own beats."""
+
+    exploration: float
+    head: Params | None = None
+    records: dict[int, list[Scored]] = field(default_factory=dict)
+    misses: int = 0
+
+
+class Lineage(Sampler):
+    """`reference` holds rows of data, whose spreads and frequencies then scale the mutations."""
+
+    stateful = True
+
+    class Options(Settings):
+        population: int | None = Field(None, ge=2, description="Lineages alive at once")
+        exploration: float = Field(0.5, gt=0, le=1, description="The weight w of a new lineage")
+        cooling: float = Field(0.85, gt=0, le=1, description="Scales w after a mutant that fails")
+        patience: int = Field(12, ge=1, description="Failed mutants in a row that end a lineage")
+        immigration: float = Field(0.2, ge=0, lt=1, description="Share renewed each generation")
+        optima: int = Field(3, ge=1, description="How many distinct optima to report")
+
+    options: Options
+
+    def __init__(
+        self, problem: Problem, options: Options, reference: Sequence[Params] = ()
+    ) -> None:
+        super().__init__(problem, options)
+        self._size = options.population or population_size(problem, 0.6, least=3)
+        self._mutation = Mutation(self.space, reference)
+        self._living: list[_Family] = []
+        self._cache: list[_Family] = []
+        self._families: dict[str, _Family] = {}
+        self._parents: deque[_Family | None] = deque([None] * FOUNDERS_PER_PLACE * self._size)
+        self._settlers: deque[Params] | None = None
+
+    def suggest(self, history: History, rng: np.random.Generator) -> Params:
+        if self._settlers is None:
+            self._settlers = self._best_precedents(history, rng)
+        if self._settlers:
+            self._parents.pop()
+            return self._settlers.popleft()
+        if not self._parents:
+            self._parents.extend(self._next_generation(rng))
+        family = self._parents.popleft()
+        if family is None or family.head is None:
+            return self.space.sample(rng)
+        mutant = self._mutation.apply(family.head, family.exploration, rng)
+        if history.is_new(mutant):
+            self._families[params_key(mutant)] = family
+        else:
+            family.misses += 1
+        return mutant
+
+    def _best_precedents(self, history: History, rng: np.random.Generator) -> deque[Params]:
+        """Earlier searches' distinct optima, to be scored again as founders."""
+        evidence = history.evidence(rng)
+        rows = np.argsort(evidence.losses[: evidence.borrowed], kind="stable")[: self._size]
+        return deque(filter(history.is_new, (evidence.params[row] for row in rows)))
+
+    def observe(self, job: Job, result: Result) -> None:
+        if (key := params_key(job.params)) not in self._families:
+            self._families[key] = _Family(self.options.exploration)
+            self._living.append(self._families[key])
+        family = self._families[key]
+        records = family.records.setdefault(job.budget, [])
+        if any(self._covers(known, result) for _, known in records):
+            family.misses += 1
+            family.exploration *= self.options.cooling
+            return
+        if records:
+            family.misses = 0
+            family.exploration = min(
+                family.exploration / self.options.cooling**2, self.options.exploration
+            )
+        if result.loss is not None and (records or family.head is None):
+            family.head = job.params
+        records[:] = [*(r for r in records if not self._covers(result, r[1])), (job, result)]
+
+    def _covers(self, first: Result, second: Result) -> bool:
+        """Whether `first` is at least as good as `second` in every way."""
+        keys = [sort_key(self.problem, each) for each in (first, second)]
+        if keys[0][0] or keys[1][0]:
+            return keys[0] <= keys[1]
+        values = (objective_values(self.problem, each) for each in (first, second))
+        return all(one <= other for one, other in zip(*values, strict=True))
+
+    def _next_generation(self, rng: np.random.Generator) -> list[_Family | None]:
+        """A parent for each individual to come; `None` stands for a fresh one."""
+        self._cache += [each for each in self._living if each.misses >= self.options.patience]
+        hopeful = [f for f in self._living if f.misses < self.options.patience and f.head]
+        places = max(self._size - math.ceil(self.options.immigration * self._size), 1)
+        self._living = self._strongest_first(hopeful)[:places]
+        # The population is of individuals, so a stronger lineage comes to hold more of it.
+        extra = [
+            self._living[int(len(self._living) * u**2)]
+            for u in rng.random(int(POW * len(self._living)))
+        ]
+        return [*self._living, *extra, *[None] * (self._size - len(self._living))]
+
+    def _strongest_first(self, families: list[_Family]) -> list[_Family]:
+        """By the largest budget reached, and then by their records at that budget."""
+        ranked: list[_Family] = []
+        for budget in sorted({max(family.records) for family in families}, reverse=True):
+            peers = [family for family in families if max(family.records) == budget]
+            ranked += dict.fromkeys(family for family, _ in self._ranked_records(peers, budget))
+        return ranked
+
+    def _ranked_records(self, families: list[_Family], budget: int) -> list[tuple[_Family, Scored]]:
+        entries = [(f, record) for f in families for record in f.records.get(budget, ())]
+        return [entries[row] for row in best_first(self.problem, [r for _, (_, r) in entries])]
+
+    def optima(self, count: int | None = None) -> list[Scored]:
+        """Up to `count` distinct optima within the constraints, best first, at one budget."""
+        count = count or self.options.optima
+        families = self._cache + self._living
+        for budget in sorted({b for family in families for b in family.records}, reverse=True):
+            records = [record for _, record in self._ranked_records(families, budget)]
+            if valid := [each for each in records if not sort_key(self.problem, each[1])[0]]:
+                valid = valid[: max(count, int(KEEP * len(valid)))]
+                ranked = [job.params for job, _ in valid]
+                return [
+                    valid[i] for i in distinct_best(self.space, ranked, count, self.problem.seed)
+                ]
+        return []
+
+    def findings(self, history: History) -> dict[str, str]:
+        rows = [({"Trial": j.trial, "Loss": r.loss}, j.params) for j, r in self.optima()]
+        return {"Distinct optima": params_table(self.space, rows)} if rows else {}
