@@ -14,8 +14,7 @@ from prefect_hpo.study.problem import Resource
 from prefect_hpo.study.space import Space
 from prefect_hpo.study.space_spec import parse_space
 
-# Most xgboost fits cost a twentieth of the average one, so ten of those go a long way.
-FULL_FITS = {"lcbench": 20, "xgboost": 10}
+FULL_FITS = 20
 # The folder, its accuracy and cost outputs, a perfect accuracy, the resource and its unit.
 SCENARIOS = {
     "lcbench": ("lcbench", "val_accuracy", "time", 100, Resource("iterations", 1, 52), 1),
@@ -68,4 +67,4 @@ def surrogate(folder: Path, scenario: str, task: str, timed: bool) -> Benchmark:
         return benchmark
     rng = np.random.default_rng(0)
     costs = [objective(Job(0, 0, space.sample(rng), resource.high)).seconds for _ in range(300)]
-    return replace(benchmark, trials=None, seconds=FULL_FITS[scenario] * float(np.mean(costs)))
+    return replace(benchmark, trials=None, seconds=FULL_FITS * float(np.mean(costs)))
