@@ -1,0 +1,1 @@
+"""The parts of `read_table`: fetching a source, finding its table, and typing the columns."""

@@ -1,0 +1,126 @@
+"""Gets the bytes of files, the rows of a query, or the result of a function."""
+
+import base64
+import glob
+import importlib
+import importlib.util
+import pkgutil
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from prefect_hpo.data.tables.credentials import Address, redact
+from prefect_hpo.study.errors import InputError
+
+SILENT_SERVER_SECONDS = 60
+
+
+def fetch_files(address: Address, name: str, folder: Path) -> Iterator[tuple[str, bytes]]:
+    """A safe name and the content of each file at `address`, in sorted order."""
+    failure = f"Cannot read {name}. Check data.source"
+    if address.expanded.lower().startswith(("http://", "https://")):
+        yield name, address.guard(partial(_download, address.expanded), failure)
+        return
+    is_remote = "://" in address.expanded
+    if is_remote:
+        import fsspec
+
+        files = address.guard(lambda: list(fsspec.open_files(address.expanded)), failure)
+        files.sort(key=lambda file: file.path)
+    else:
+        files = address.guard(partial(_local_files, address.expanded, name, folder), failure)
+    if not files:
+        where = "" if is_remote or Path(name).is_absolute() else f" in {folder}"
+        raise InputError(f"There is no file {name}{where}. Check the path.")
+    for number, file in enumerate(files, 1):
+        if len(files) == 1:
+            label = name
+        elif is_remote or address.has_placeholders:
+            label = f"file {number} of {name}"
+        else:
+            label = str(file)
+        yield label, address.guard(partial(_content, file), failure)
+
+
+def _content(file: Any) -> bytes:
+    with file.open("rb") if isinstance(file, Path) else file as stream:
+        return bytes(stream.read())
+
+
+def _local_files(pattern: str, name: str, folder: Path) -> list[Path]:
+    path = Path(pattern).expanduser()
+    if (folder / path).is_dir():
+        raise InputError(f"{name} is a folder. Name a file, or several as in {name}/*.csv.")
+    if (folder / path).exists():
+        return [folder / path]
+    matches = glob.glob(str(path), root_dir=folder, recursive=True)  # noqa: PTH207 (may be absolute)
+    return [folder / match for match in sorted(matches) if (folder / match).is_file()]
+
+
+def _download(url: str) -> bytes:
+    # Not httpx or requests: both write the URL, with its query, to the log.
+    from urllib.request import Request, urlopen
+
+    parts = urlsplit(url)
+    login, _, host = parts.netloc.rpartition("@")
+    request = Request(quote(parts._replace(netloc=host).geturl(), safe="%/:=&?~#+!$,;'@()*[]"))
+    if login:
+        token = base64.b64encode(unquote(login if ":" in login else f"{login}:").encode())
+        request.add_unredirected_header("Authorization", f"Basic {token.decode()}")
+    with urlopen(request, timeout=SILENT_SERVER_SECONDS) as response:
+        return bytes(response.read())
+
+
+def run_query(query: str, connection: str, folder: Path) -> tuple[list[str], Sequence[Any]]:
+    """The column names and rows that the database returns. Nothing is committed."""
+    import sqlalchemy
+
+    url = sqlalchemy.make_url(connection)
+    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+        prefix = "file:" if "uri" in url.query and str(url.database).startswith("file:") else ""
+        path = folder / Path(str(url.database).removeprefix(prefix)).expanduser()
+        if not path.is_file():
+            raise FileNotFoundError(f"the database file does not exist; paths start at {folder}")
+        url = url.set(database=f"{prefix}{path}")
+    with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as database:
+        # Without parameters, neither ":name" nor "%" has a special meaning.
+        result = database.execution_options(no_parameters=True).exec_driver_sql(query)
+        return list(result.keys()), result.fetchall()
+
+
+def call_function(reference: str, folder: Path) -> object:
+    """The result of `module:function`. The module may lie in `folder`."""
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    try:
+        return _find_function(reference, folder)()
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if Path(frame.filename).is_relative_to(folder)]
+        own = [frame for frame in own if frame.filename != __file__]
+        place = f" at {Path(own[0].filename).name}, line {own[0].lineno}" if own else ""
+        reason = f"{place} ({type(error).__name__}: {redact(str(error), [])})"
+    finally:
+        sys.path.remove(str(folder))
+    raise InputError(
+        f"data.source {reference} failed{reason}. "
+        f"It must name a function without arguments, in a module that is installed or in {folder}."
+    )
+
+
+def _find_function(reference: str, folder: Path) -> Any:
+    module_name, _, function = reference.partition(":")
+    path = folder / f"{module_name}.py"
+    loaded = sys.modules.get(module_name)
+    if loaded and path.is_file() and getattr(loaded, "__file__", None) != str(path):
+        # Two studies in one process may each have a module of this name beside them.
+        spec = importlib.util.spec_from_file_location(module_name, path)
+        if spec and spec.loader:
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            return getattr(module, function)
+    return pkgutil.resolve_name(reference)
