@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass
 
 from prefect_hpo.hpo_strategies.strategy import Strategy
@@ -17,10 +17,11 @@ class Request:
     """A job to be, with the arguments of `Strategy.job`.
 
     A new trial without `params`, or with ones tried already, gets them from `Strategy.draw` when
-    a worker is free. It is skipped if the trial budget or the space is used up.
+    a worker is free. It is skipped if the trial budget or the space is used up. A function in
+    place of `params` is called at that moment too, once no starting point is left to try.
     """
 
-    params: Params | None = None
+    params: Params | Callable[[], Params | None] | None = None
     budget: int | None = None
     trial: int | None = None
     folds: tuple[int, ...] | None = None
@@ -40,6 +41,7 @@ class _Batch:
         self.queue = deque(next(plan, []))
         self.running = 0
         self.outcomes: list[Outcome] = []
+        self.advance()
 
     def advance(self) -> None:
         while not self.queue and not self.running:
@@ -72,12 +74,16 @@ class BatchStrategy(Strategy):
         """Called by a plan for trials that it will not continue."""
         self._dropped.extend(trials)
 
+    @property
+    def can_start_trials(self) -> bool:
+        return self.trials_left > 0 and not self._sampler_is_spent
+
     def ask(self) -> Job | None:
         for batch in self._batches:
             if job := self._next_job(batch):
                 return job
         self._batches = [batch for batch in self._batches if batch.running]
-        if self.trials_left <= 0 or self._sampler_is_spent:
+        if not self.can_start_trials:
             return None
         if (plan := self.plan(self._plans_made)) is None:
             return None
@@ -105,15 +111,17 @@ class BatchStrategy(Strategy):
         return None
 
     def _params_for(self, request: Request) -> Params | None:
-        if request.trial is not None:
-            return request.params
-        if self.trials_left <= 0:
+        if request.trial is None and self.trials_left <= 0:
             return None
-        if request.params is not None and (
-            request.parent is not None or self.history.is_new(request.params)
-        ):
-            return request.params
-        params = None if self._sampler_is_spent else self.draw()
+        params = request.params
+        if callable(params):
+            params = None if self._starts else params()
+        continues = request.trial is not None or request.parent is not None
+        if params is not None and (continues or self.history.is_new(params)):
+            return params
+        # In a replay, a journal that goes on with an old trial shows that the sampler had run out.
+        ran_out = self._replayed is not None and self._replayed.trial < self.trials_started
+        params = None if self._sampler_is_spent or ran_out else self.draw()
         self._sampler_is_spent = params is None
         return params
 

@@ -1,15 +1,21 @@
 """Asynchronous successive halving (Li and others, 2020)."""
 
-from bisect import insort
+import math
+from bisect import bisect_left, insort
 from collections.abc import Sequence
 from itertools import pairwise
+
+import numpy as np
 
 from prefect_hpo.hpo_strategies.catalog import make_sampler
 from prefect_hpo.hpo_strategies.early_stopping.rungs import HalvingOptions, rung_budgets
 from prefect_hpo.hpo_strategies.strategy import Strategy
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.ranking import best_first, sort_key
+from prefect_hpo.study.ranking import objective_values, sort_key
+
+# Constraint violation, how many results dominate it, loss, and order of arrival.
+Standing = tuple[float, int, float, int]
 
 
 class _Rung:
@@ -18,19 +24,44 @@ class _Rung:
     def __init__(self, problem: Problem, budget: int) -> None:
         self.problem = problem
         self.budget = budget
-        self.entries: list[tuple[Job, Result]] = []
-        self.paused: set[int] = set()
+        self.jobs: list[Job] = []
+        self._all: list[Standing] = []
+        self._paused: list[Standing] = []
+        self._points = np.empty((0, 1 + len(problem.objectives)))
+        self._dominators = np.empty(0, dtype=int)
 
     def add(self, job: Job, result: Result) -> None:
-        insort(self.entries, (job, result), key=lambda entry: sort_key(self.problem, entry[1]))
-        if self.problem.objectives:
-            order = best_first(self.problem, [result for _, result in self.entries])
-            self.entries = [self.entries[index] for index in order]
+        violation, loss = sort_key(self.problem, result)
+        standing = violation, 0, loss, len(self.jobs)
+        self.jobs.append(job)
+        insort(self._all, standing)
         if result.loss is not None:
-            self.paused.add(job.trial)
+            insort(self._paused, standing)
+        if self.problem.objectives:
+            self._count_dominators(result, feasible=violation == 0)
 
-    def paused_between(self, first: int, last: int) -> list[Job]:
-        return [job for job, _ in self.entries[first:last] if job.trial in self.paused]
+    def _count_dominators(self, result: Result, feasible: bool) -> None:
+        # Sorting into fronts afresh would take quadratic time for every result.
+        point = np.where(feasible, objective_values(self.problem, result), np.nan)
+        lower, higher = self._points <= point, self._points >= point
+        above, below = lower.all(axis=1), higher.all(axis=1)
+        self._dominators = np.append(self._dominators + (below & ~above), (above & ~below).sum())
+        self._points = np.vstack([self._points, point])
+        counts = self._dominators.tolist()
+        for standings in (self._all, self._paused):
+            standings[:] = sorted((v, counts[n], loss, n) for v, _, loss, n in standings)
+
+    def take_best(self, places: int) -> Job | None:
+        """Removes the best paused trial, if it is within the first `places`."""
+        if self._paused and bisect_left(self._all, self._paused[0]) < places:
+            return self.jobs[self._paused.pop(0)[-1]]
+        return None
+
+    def take_beyond(self, places: float) -> list[Job]:
+        taken = []
+        while self._paused and bisect_left(self._all, self._paused[-1]) >= places:
+            taken.append(self.jobs[self._paused.pop()[-1]])
+        return taken
 
 
 class Asha(Strategy):
@@ -45,7 +76,7 @@ class Asha(Strategy):
         super().__init__(problem, options)
         self.sampler = make_sampler(options.sampler, problem)
         self._eta = options.eta
-        self._most_trials = min(problem.trials or float("inf"), self.space.size)
+        self._most_trials = self.trials_left
         budgets = rung_budgets(problem.resource, options.eta)
         # Too few trials for every rung would leave none at full budget: start higher up.
         while options.eta ** (len(budgets) - 1) > self._most_trials:
@@ -54,8 +85,7 @@ class Asha(Strategy):
 
     def ask(self) -> Job | None:
         for rung, above in reversed(list(pairwise(self._rungs))):
-            for paused in rung.paused_between(0, len(rung.entries) // self._eta):
-                rung.paused.remove(paused.trial)
+            if paused := rung.take_best(len(rung.jobs) // self._eta):
                 return self.job(
                     paused.params, above.budget, trial=paused.trial, parent=paused.number
                 )
@@ -67,10 +97,11 @@ class Asha(Strategy):
             return ()
         rung = next(rung for rung in self._rungs if rung.budget == job.budget)
         rung.add(job, result)
-        if self._most_trials == float("inf"):
-            return ()
-        # No rung outgrows the trial budget, so a trial below that share is out for good.
-        hopeless = rung.paused_between(int(self._most_trials) // self._eta, len(rung.entries))
-        dropped = [each.trial for each in hopeless]
-        rung.paused.difference_update(dropped)
-        return dropped
+        return [each.trial for each in rung.take_beyond(self._places_in_reach(len(rung.jobs)))]
+
+    def _places_in_reach(self, results: int) -> float:
+        """Trials placed lower are dropped, so that their checkpoints do not pile up."""
+        # Later results move a place by under half this root (one standard deviation), and no
+        # rung outgrows the trial budget.
+        likely = results / self._eta + 2 * math.sqrt(results)
+        return min(likely, (self._most_trials + 1) / self._eta - 1)

@@ -8,8 +8,11 @@ from prefect_hpo.study.problem import Resource
 from prefect_hpo.study.settings import Settings
 
 
-class HalvingOptions(Settings):
+class RungOptions(Settings):
     eta: int = Field(3, ge=2, description="One trial in this many goes on to the next rung")
+
+
+class HalvingOptions(RungOptions):
     sampler: str | dict[str, Any] = Field("random", description="What suggests new trials")
 
 

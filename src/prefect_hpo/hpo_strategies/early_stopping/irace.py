@@ -1,0 +1,170 @@
+"""Elitist iterated racing (López-Ibáñez and others, 2016). An instance is a fold."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
+
+import numpy as np
+from pydantic import Field
+
+from prefect_hpo.hpo_strategies.batches import BatchStrategy, Outcome, Plan, Request
+from prefect_hpo.hpo_strategies.early_stopping.offspring import Offspring
+from prefect_hpo.hpo_strategies.early_stopping.racing import rank_sums, worse_than_best
+from prefect_hpo.study.jobs import Result
+from prefect_hpo.study.problem import Problem
+from prefect_hpo.study.ranking import best_first
+from prefect_hpo.study.settings import Settings
+from prefect_hpo.study.space import Floats, Params
+
+MOST_IDLE_TESTS = 2
+WIDENINGS = (1, 1, 2, 4, 16)
+
+
+@dataclass
+class Racer:
+    trial: int
+    params: Params
+    latest: Result
+    losses: dict[int, float] = field(default_factory=dict)
+
+
+Step = Generator[list[Request], list[Outcome], list[Racer]]
+
+
+class Irace(BatchStrategy):
+    """One race after another, each between the last one's elites and their children."""
+
+    needs = "folds"
+
+    class Options(Settings):
+        runs: int | None = Field(None, ge=1, description="Fits in all, one for each fold scored")
+        first_test: int = Field(5, ge=2, description="Folds scored before any trial is dropped")
+        confidence: float = Field(0.95, ge=0.5, lt=1, description="Confidence of the tests")
+
+    options: Options
+
+    def __init__(self, problem: Problem, options: Options) -> None:
+        super().__init__(problem, options)
+        self.most_elites = int(2 + math.log2(max(len(self.space.free), 1)))
+        self.elites: list[Racer] = []
+        self.runs_used = 0
+
+    def plan(self, index: int) -> Plan | None:
+        return None if index else self._cycles()
+
+    def _cycles(self) -> Plan:
+        least = (self.options.first_test + 1) * (self.most_elites + 1)
+        if self.options.runs or self.problem.trials:
+            runs = self.options.runs or math.inf
+            most = min(runs / least, self.trials_left / (self.most_elites + 1), self.most_elites)
+            yield from self._cycle(runs, max(int(most), 1))
+            return
+        # Only time will end the search, so it starts small and doubles.
+        runs = least * self.most_elites
+        while self.can_start_trials:
+            runs *= 2
+            yield from self._cycle(self.runs_used + runs, self.most_elites)
+
+    def _cycle(self, runs: float, races: int) -> Plan:
+        """Races until `runs_used` reaches `runs`. Unspent runs pay for further races."""
+        offspring = Offspring(self.space)
+        for index in count():
+            races_left = max(races - index, 1)
+            children, allowance = self._race_size(index, (runs - self.runs_used) / races_left)
+            children = math.ceil(min(children, self.trials_left / races_left))
+            if children < 1 or not self.can_start_trials:
+                return
+            if math.isinf(allowance):
+                allowance = (children + len(self.elites)) * self._runs_each(index)
+            if self.elites and index:
+                offspring.narrow(children, min(index / races, 1))
+            child = partial(self._child, offspring) if self.elites else None
+            yield from self._race([child] * children, self.runs_used + allowance)
+
+    def _runs_each(self, index: int) -> int:
+        return max(self.options.first_test + min(index + 1, 5), self._known + 1)
+
+    def _race_size(self, index: int, allowance: float) -> tuple[float, float]:
+        if math.isinf(allowance):
+            return allowance, allowance
+        kept = len(self.elites) * self._known
+        children = (allowance + kept) // self._runs_each(index) - len(self.elites)
+        return children if self.trials_started else max(children, 1), allowance
+
+    @property
+    def _known(self) -> int:
+        """The elites have all been scored on this many folds, counted from 0."""
+        return len(self.elites[0].losses) if self.elites else 0
+
+    def _child(self, offspring: Offspring) -> Params | None:
+        rng, parents = self.rng(1), [elite.params for elite in self.elites]
+        children = (offspring.draw(parents, rng, widening) for widening in WIDENINGS)
+        return next(filter(self.history.is_new, children), None)
+
+    def _race(self, children: list[partial[Params | None] | None], runs: float) -> Plan:
+        # A new fold comes first. Fold 0 comes last of the elites' folds, so that a child cannot
+        # count as complete, and win a search that is cut short, on less evidence than they have.
+        known = self._known
+        order = [known, *(1 + self.rng().permutation(max(known - 1, 0))).tolist(), 0][: known + 1]
+        order += range(len(order), self.options.first_test)
+        seen = self.options.first_test
+        newcomers = [Request(child, folds=tuple(order[:seen]), last=False) for child in children]
+        alive = yield from self._score(self.elites, order[:seen], newcomers)
+        idle_tests = 0
+        while alive:
+            caught_up = seen > known
+            survivors = self._survivors(alive, order[:seen], [] if caught_up else self.elites)
+            idle_tests = idle_tests + 1 if caught_up and len(survivors) == len(alive) else 0
+            alive = self._keep(alive, survivors)
+            decided = len(alive) <= self.most_elites or idle_tests > MOST_IDLE_TESTS
+            if caught_up and (decided or self.runs_used + len(alive) > runs):
+                break
+            order += range(len(order), seen + 1)
+            seen += 1
+            alive = yield from self._score(alive, order[:seen])
+        alive = self._keep(alive, self._ranked(alive, order[:seen])[: self.most_elites])
+        self.elites = yield from self._score(alive, list(range(self.problem.folds)))
+
+    def _score(
+        self, racers: list[Racer], folds: list[int], new: list[Request] | None = None
+    ) -> Step:
+        """Scores the racers on whichever of `folds` they lack, and returns those that succeed."""
+        by_trial = {racer.trial: racer for racer in racers}
+        requests = [
+            Request(racer.params, trial=racer.trial, folds=lacking, last=False)
+            for racer in racers
+            if (lacking := tuple(fold for fold in folds if fold not in racer.losses))
+        ]
+        for job, result in (yield requests + (new or [])):
+            self.runs_used += len(job.folds or ())
+            racer = by_trial.setdefault(job.trial, Racer(job.trial, job.params, result))
+            racer.latest = result
+            if result.loss is not None:
+                losses = result.fold_losses or [result.loss]
+                racer.losses.update(zip(job.folds or (), losses, strict=True))
+        return [racer for racer in by_trial.values() if racer.latest.loss is not None]
+
+    def _keep(self, racers: list[Racer], kept: list[Racer]) -> list[Racer]:
+        self.drop(sorted({each.trial for each in racers} - {each.trial for each in kept}))
+        return kept
+
+    def _survivors(self, racers: list[Racer], folds: list[int], spared: list[Racer]) -> list[Racer]:
+        racers = [r for r in racers if not self.problem.violation(r.latest)] or racers
+        if self.problem.objectives:
+            spared = spared + self._ranked(racers, folds)[: self.most_elites]
+        safe = {racer.trial for racer in spared}
+        worse = worse_than_best(_table(racers, folds), self.options.confidence)
+        return [r for r, out in zip(racers, worse, strict=True) if not out or r.trial in safe]
+
+    def _ranked(self, racers: list[Racer], folds: list[int]) -> list[Racer]:
+        if not racers:
+            return []
+        sums = rank_sums(_table(racers, folds))
+        results = [replace(r.latest, loss=each) for r, each in zip(racers, sums, strict=True)]
+        return [racers[index] for index in best_first(self.problem, results)]
+
+
+def _table(racers: list[Racer], folds: list[int]) -> Floats:
+    return np.array([[racer.losses[fold] for racer in racers] for fold in folds])
