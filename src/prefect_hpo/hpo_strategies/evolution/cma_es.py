@@ -11,52 +11,56 @@ from pydantic import Field
 from prefect_hpo.hpo_strategies.evolution.genes import unordered
 from prefect_hpo.hpo_strategies.history import Evidence, History
 from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.study.dimensions import Choice
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.ranking import best_first
 from prefect_hpo.study.settings import Settings
 from prefect_hpo.study.space import Floats, Params, params_key
 
 LEAST_POPULATION = 4
 LEAST_FOR_WARM_START = 10
 REPEATS_BEFORE_RESTART = 20
+DRAWS_BEFORE_CLIPPING = 3
+DECIMALS = 5
 
 
 class CmaEs(Sampler):
     """Updates as soon as a generation's worth of first results has come in at one budget.
 
-    A distribution that has converged, or gives only tried points, starts again somewhere else.
+    A distribution that has shrunk until it gives only tried points starts again somewhere else.
     """
 
     stateful = True
 
     class Options(Settings):
         population: int | None = Field(None, ge=LEAST_POPULATION, description="Trials per update")
-        sigma: float = Field(0.2, gt=0, le=1, description="First spread, as a share of each range")
+        sigma: float = Field(
+            1 / 6, gt=0, le=1, description="First spread, as a share of each range"
+        )
 
     options: Options
 
     def __init__(self, problem: Problem, options: Options) -> None:
         super().__init__(problem, options)
         self._unordered = unordered(self.space)
-        names = np.array(self.space.free, dtype=object)
-        self._choices = [self.space.dimensions[name] for name in names[self._unordered]]
-        usual = LEAST_POPULATION + int(3 * math.log(max(len(names), 1)))
+        free = [self.space.dimensions[name] for name in self.space.free]
+        self._choices = [each for each in free if isinstance(each, Choice)]
+        usual = LEAST_POPULATION + int(3 * math.log(max(len(free), 1)))
         self._size = options.population or max(usual, problem.workers)
         self._optimizer: Any = None
         self._sent: dict[str, tuple[int, Any]] = {}
-        self._scored: dict[int, list[tuple[Any, Result]]] = defaultdict(list)
+        self._scored: dict[int, list[tuple[Any, Job, Result]]] = defaultdict(list)
 
     def suggest(self, history: History, rng: np.random.Generator) -> Params:
         if self._optimizer is None:
             self._start(rng, *self._first_guess(history.evidence(rng, self._size)))
         for _ in range(REPEATS_BEFORE_RESTART):
-            solution = self._optimizer.ask()
+            solution = self._draw()
             if history.is_new(params := self._params(solution)):
                 self._sent[params_key(params)] = self._optimizer.generation, solution
                 return params
         self._start(rng, rng.random(len(self.space.free)))
-        return params
+        return self.space.sample(rng)
 
     def observe(self, job: Job, result: Result) -> None:
         if (sent := self._sent.pop(params_key(job.params), None)) is None:
@@ -66,11 +70,19 @@ class CmaEs(Sampler):
         if generation < self._optimizer.generation - 1:
             return
         scored = self._scored[job.budget]
-        scored.append((solution, result))
+        scored.append((solution, job, result))
         if len(scored) == self._size:
-            order = best_first(self.problem, [result for _, result in scored])
-            self._optimizer.tell([(scored[row][0], rank) for rank, row in enumerate(order)])
-            self._scored.clear()
+            self._update(scored, np.random.default_rng([self.problem.seed, job.number]))
+
+    def _update(self, scored: list[tuple[Any, Job, Result]], rng: np.random.Generator) -> None:
+        # Evidence weighs several objectives afresh each time, which moves along their front.
+        generation = History(self.problem)
+        for _, job, result in scored:
+            generation.started(job)
+            generation.finished(job, result)
+        order = np.argsort(generation.evidence(rng, precedents=0).losses, kind="stable")
+        self._optimizer.tell([(scored[row][0], rank) for rank, row in enumerate(order)])
+        self._scored.clear()
 
     def _first_guess(self, evidence: Evidence) -> tuple[Floats, Floats | None]:
         """A mean, and with enough precedents the covariance of the numbers around it."""
@@ -99,10 +111,19 @@ class CmaEs(Sampler):
         self._sent.clear()
         self._scored.clear()
 
+    def _draw(self) -> Any:
+        """A solution, drawn again a few times if the library clipped it to a bound."""
+        for _ in range(DRAWS_BEFORE_CLIPPING):
+            solution = self._optimizer.ask()
+            if solution.x is None or not np.isin(solution.x, (0, 1)).any():
+                break
+        return solution
+
     def _params(self, solution: Any) -> Params:
         point = np.empty(len(self.space.free))
         if solution.x is not None:
-            point[~self._unordered] = solution.x
+            # Rounding makes a distribution that has converged repeat itself.
+            point[~self._unordered] = solution.x.round(DECIMALS)
         if solution.c is not None:
             picks = zip(self._choices, solution.c.argmax(axis=1), strict=True)
             point[self._unordered] = [each.to_unit(each.values[index]) for each, index in picks]

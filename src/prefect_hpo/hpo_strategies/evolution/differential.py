@@ -31,7 +31,7 @@ class DifferentialEvolution(Sampler):
 
     def __init__(self, problem: Problem, options: Options) -> None:
         super().__init__(problem, options)
-        self._size = options.population or population_size(problem, 0.7, LEAST_POPULATION)
+        self._size = options.population or population_size(problem, 0.8, least=6)
         self._seats: dict[bytes, int] = {}
 
     def observe(self, job: Job, result: Result) -> None:

@@ -11,7 +11,7 @@ from prefect_hpo.study.settings import Settings
 from prefect_hpo.study.space import Floats, Params
 
 BLEND_MARGIN = 0.3
-STEP_RANGE = (0.03, 0.3)
+LEAST_STEP, MOST_STEP = 0.03, 0.3
 
 
 class Genetic(Sampler):
@@ -28,7 +28,7 @@ class Genetic(Sampler):
 
     def __init__(self, problem: Problem, options: Options) -> None:
         super().__init__(problem, options)
-        self._size = options.population or population_size(problem, 1.0, least=4)
+        self._size = options.population or population_size(problem, 1.2, least=4)
         self._unordered = unordered(self.space)
 
     def suggest(self, history: History, rng: np.random.Generator) -> Params:
@@ -53,6 +53,6 @@ class Genetic(Sampler):
         width = len(point)
         chance = 1 / max(width, 2) if self.options.mutation is None else self.options.mutation
         # Steps of many sizes both refine and escape, with no schedule to set.
-        steps = rng.normal(0, np.exp(rng.uniform(*np.log(STEP_RANGE), width)))
+        steps = rng.normal(0, np.exp(rng.uniform(np.log(LEAST_STEP), np.log(MOST_STEP), width)))
         mutant = np.where(self._unordered, rng.random(width), reflect(point + steps))
         return np.where(rng.random(width) < chance, mutant, point)

@@ -22,8 +22,8 @@ from prefect_hpo.study.space import Params, params_key
 
 Scored = tuple[Job, Result]
 FOUNDERS_PER_PLACE = 3
-KEEP = 0.5
-POW = 1.0
+SHARE_CLUSTERED = 0.75
+SHARE_OF_PRECEDENTS = 0.2
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class Lineage(Sampler):
     class Options(Settings):
         population: int | None = Field(None, ge=2, description="Lineages alive at once")
         exploration: float = Field(0.5, gt=0, le=1, description="The weight w of a new lineage")
-        cooling: float = Field(0.85, gt=0, le=1, description="Scales w after a mutant that fails")
+        cooling: float = Field(0.75, gt=0, le=1, description="Scales w after a mutant that fails")
         patience: int = Field(12, ge=1, description="Failed mutants in a row that end a lineage")
         immigration: float = Field(0.2, ge=0, lt=1, description="Share renewed each generation")
         optima: int = Field(3, ge=1, description="How many distinct optima to report")
@@ -84,27 +84,32 @@ class Lineage(Sampler):
     def _best_precedents(self, history: History, rng: np.random.Generator) -> deque[Params]:
         """Earlier searches' distinct optima, to be scored again as founders."""
         evidence = history.evidence(rng)
-        rows = np.argsort(evidence.losses[: evidence.borrowed], kind="stable")[: self._size]
-        return deque(filter(history.is_new, (evidence.params[row] for row in rows)))
+        rows = np.argsort(evidence.losses[: evidence.borrowed], kind="stable")
+        ranked = [
+            evidence.params[row] for row in rows[: math.ceil(len(rows) * SHARE_OF_PRECEDENTS)]
+        ]
+        picked = distinct_best(self.space, ranked, self._size, self.problem.seed)
+        return deque(ranked[row] for row in picked if history.is_new(ranked[row]))
 
     def observe(self, job: Job, result: Result) -> None:
-        if (key := params_key(job.params)) not in self._families:
-            self._families[key] = _Family(self.options.exploration)
-            self._living.append(self._families[key])
-        family = self._families[key]
-        records = family.records.setdefault(job.budget, [])
-        if any(self._covers(known, result) for _, known in records):
+        first, cooling = self.options.exploration, self.options.cooling
+        family = self._families.setdefault(params_key(job.params), _Family(first))
+        records = family.records.get(job.budget, [])
+        if result.loss is None or any(self._covers(known, result) for _, known in records):
             family.misses += 1
-            family.exploration *= self.options.cooling
+            family.exploration *= cooling
             return
         if records:
+            # The step holds steady when one mutant in three improves.
+            family.exploration = min(family.exploration / cooling**2, first)
             family.misses = 0
-            family.exploration = min(
-                family.exploration / self.options.cooling**2, self.options.exploration
-            )
-        if result.loss is not None and (records or family.head is None):
+        if records or family.head is None:
             family.head = job.params
-        records[:] = [*(r for r in records if not self._covers(result, r[1])), (job, result)]
+        standing = [each for each in records if not self._covers(result, each[1])]
+        family.records[job.budget] = [*standing, (job, result)]
+        # A founder joins here, as does a lineage that made way before its late record came in.
+        if family not in self._living and family not in self._cache:
+            self._living.append(family)
 
     def _covers(self, first: Result, second: Result) -> bool:
         """Whether `first` is at least as good as `second` in every way."""
@@ -117,14 +122,12 @@ class Lineage(Sampler):
     def _next_generation(self, rng: np.random.Generator) -> list[_Family | None]:
         """A parent for each individual to come; `None` stands for a fresh one."""
         self._cache += [each for each in self._living if each.misses >= self.options.patience]
-        hopeful = [f for f in self._living if f.misses < self.options.patience and f.head]
+        hopeful = [each for each in self._living if each.misses < self.options.patience]
         places = max(self._size - math.ceil(self.options.immigration * self._size), 1)
         self._living = self._strongest_first(hopeful)[:places]
         # The population is of individuals, so a stronger lineage comes to hold more of it.
-        extra = [
-            self._living[int(len(self._living) * u**2)]
-            for u in rng.random(int(POW * len(self._living)))
-        ]
+        ranks = len(self._living) * rng.random(len(self._living)) ** 2
+        extra = [self._living[int(rank)] for rank in ranks]
         return [*self._living, *extra, *[None] * (self._size - len(self._living))]
 
     def _strongest_first(self, families: list[_Family]) -> list[_Family]:
@@ -146,7 +149,8 @@ class Lineage(Sampler):
         for budget in sorted({b for family in families for b in family.records}, reverse=True):
             records = [record for _, record in self._ranked_records(families, budget)]
             if valid := [each for each in records if not sort_key(self.problem, each[1])[0]]:
-                valid = valid[: max(count, int(KEEP * len(valid)))]
+                # The weakest have hardly begun to climb, and would take a cluster for nothing.
+                valid = valid[: max(count, int(SHARE_CLUSTERED * len(valid)))]
                 ranked = [job.params for job, _ in valid]
                 return [
                     valid[i] for i in distinct_best(self.space, ranked, count, self.problem.seed)

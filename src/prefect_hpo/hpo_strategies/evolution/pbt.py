@@ -15,7 +15,8 @@ from prefect_hpo.study.ranking import best_first, sort_key
 from prefect_hpo.study.settings import Settings
 from prefect_hpo.study.space import Params
 
-USUAL_STEPS = 10
+FEW_STEPS, MANY_STEPS = 10, 20
+TRIALS_PER_STEP = 5
 USUAL_POPULATION = 10
 LEAST_POPULATION = 4
 EXPLORE_ATTEMPTS = 20
@@ -76,7 +77,9 @@ class Pbt(BatchStrategy):
                 f"pbt needs {size} different members, but the space has {self.space.size:g} "
                 "configurations. Lower the population."
             )
-        trials, usual_steps = problem.trials, steps or min(USUAL_STEPS, most_steps)
+        trials = problem.trials
+        afforded = MANY_STEPS if trials is None else max(trials // TRIALS_PER_STEP, FEW_STEPS)
+        usual_steps = steps or min(afforded, MANY_STEPS, most_steps)
         if trials is None:
             usual = max(USUAL_POPULATION, problem.workers, len(problem.starts))
             return size or int(min(usual, self.space.size)), usual_steps
@@ -104,7 +107,8 @@ class Pbt(BatchStrategy):
         return self._evolve(np.random.default_rng([self.problem.seed, index, 0, 1]))
 
     def _evolve(self, rng: np.random.Generator) -> Plan:
-        allowance, members = self._trials_each, []
+        allowance = self._trials_each
+        members: list[Job] = []
         # If every member fails there is nothing to copy, so the population starts again.
         while not members:
             size = int(min(self._size, allowance, self.space.size - len(self.history.tried)))

@@ -8,7 +8,7 @@ from prefect_hpo.study.space import Params, Space
 
 def params_table(space: Space, rows: Sequence[tuple[Mapping[str, object], Params]]) -> str:
     """A line for each configuration, after the leading columns that come with it."""
-    lines = [[*rows[0][0], *space.free]]
+    lines: list[list[object]] = [[*rows[0][0], *space.free]]
     lines += [[*lead.values(), *(params.get(n, "") for n in space.free)] for lead, params in rows]
     text = ["| " + " | ".join(map(_cell, line)) + " |" for line in lines]
     return "\n".join([text[0], "|" + "---|" * len(lines[0]), *text[1:]])
