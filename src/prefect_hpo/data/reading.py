@@ -15,12 +15,14 @@ from prefect_hpo.data.tables.conversion import Converter
 from prefect_hpo.data.tables.credentials import Address
 from prefect_hpo.data.tables.fetching import call_function, fetch_files, run_query
 from prefect_hpo.data.tables.formats import Sheet, open_file, refuse_options
-from prefect_hpo.data.tables.stored import clean_names, from_arrow, name_key, tidy
+from prefect_hpo.data.tables.spelling import name_key
+from prefect_hpo.data.tables.stored import blank_out, clean_names, from_arrow, tidy
 from prefect_hpo.study.errors import InputError, unknown
 from prefect_hpo.study.sources import ReadOptions, SqlSource, describe, has_inline_secret
 
 __all__ = ["describe", "has_inline_secret", "read_table"]
 
+KINDS = {**dict.fromkeys("iuf", "numbers"), "b": "booleans", "M": "dates"}
 FUNCTION = re.compile(r"[^\W\d][\w.]*:[^\W\d]\w*")
 
 
@@ -52,7 +54,7 @@ def read_table(
         sheets = {label: open_file(data, label, options) for label, data in files}
         table = _combine(sheets, options, as_text)
     if table.empty:
-        raise InputError(f"{name} has no rows of data. Check the source.")
+        raise InputError(f"{name} has no rows of data. Check the source, or data.read.header.")
     return table
 
 
@@ -72,7 +74,7 @@ def _read_query(
     as_text: Collection[str],
     address: Address,
 ) -> pd.DataFrame:
-    refuse_options(options, "a SQL source")
+    refuse_options(options, "a SQL source", {"missing", "text"})
     name = describe(source)
     names, rows = address.guard(
         lambda: run_query(source.query, address.expanded, folder),
@@ -80,6 +82,8 @@ def _read_query(
     )
     stored = pd.DataFrame(list(map(tuple, rows)), columns=clean_names(names), dtype=object)
     table = tidy(stored)
+    for column in _text_columns(table, options, ()):
+        table[column] = stored[column].map(str, na_action="ignore").astype("str")
     # SQLite keeps dates as text, and lets a column of numbers hold a word or an empty string.
     untyped = [
         column
@@ -88,7 +92,9 @@ def _read_query(
     ]
     text = _text_columns(table, options, as_text)
     converter = Converter(options, lambda row: f"{name}, row {row + 1}", point_by_default=True)
-    return table.assign(**converter.convert(table[untyped].fillna(""), text))
+    for column, typed in converter.convert(table[untyped].fillna(""), text).items():
+        table[column] = typed
+    return blank_out(table, options.missing)
 
 
 def _is_untyped(stored: pd.Series, text: pd.Series) -> bool:
@@ -105,6 +111,7 @@ def _combine(
     parts = [_aligned(name, sheet, first_name, first) for name, sheet in sheets.items()]
     cells = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
     if first.format == "Parquet":
+        _refuse_mixed_types(dict(zip(sheets, parts, strict=True)))
         return tidy(cells)
 
     def locate(row: int) -> str:
@@ -115,6 +122,19 @@ def _combine(
     booleans = {name for sheet in sheets.values() for name in sheet.booleans}
     converter = Converter(options, locate, first.separator in (",", None), booleans)
     return converter.convert(cells, _text_columns(cells, options, as_text))
+
+
+def _refuse_mixed_types(parts: dict[str, pd.DataFrame]) -> None:
+    seen: dict[str, tuple[str, str]] = {}
+    for name, part in parts.items() if len(parts) > 1 else ():
+        for column, values in tidy(part).dropna(axis="columns", how="all").items():
+            kind = KINDS.get(values.dtype.kind, "text")
+            first_name, first_kind = seen.setdefault(column, (name, kind))
+            if kind != first_kind:
+                raise InputError(
+                    f"Column {column!r} holds {first_kind} in {first_name} but {kind} in {name}. "
+                    "Store it with one type."
+                )
 
 
 def _aligned(name: str, sheet: Sheet, first_name: str, first: Sheet) -> pd.DataFrame:

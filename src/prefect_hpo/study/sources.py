@@ -12,7 +12,10 @@ from prefect_hpo.study.settings import Settings
 
 PLACEHOLDER = re.compile(r"\$\{([^{}]*)\}")
 # After "user:", everything up to the last "@" counts, since a password may hold any character.
-USERINFO = re.compile(r"(?<=://)(?:[^/:?]*:.*|[^/?]*)@", re.DOTALL)
+# The exception is a web address with a port, whose path may hold an "@".
+USERINFO = re.compile(
+    r"(?<=://)(?!(?:(?<=http://)|(?<=https://))[^/:@]*:\d+/[^?]*$)(?:[^/:?]*:.*|[^/?]*)@", re.DOTALL
+)
 PUBLIC_PARAMETER = re.compile(
     r"sslmode|sslrootcert|driver|charset|encrypt|trustservercertificate|trusted_connection|host"
     r"|port|(connect_)?timeout|application_name|schema|warehouse|role|mode|uri"
@@ -118,13 +121,16 @@ def has_inline_secret(source: object) -> bool:
     else:
         return False
     literal = PLACEHOLDER.sub("", address)
+    is_web = literal.lower().startswith("http")
     if userinfo := USERINFO.search(literal):
         user, _, password = userinfo[0][:-1].partition(":")
         # Over HTTP, a user name alone is usually a token.
-        if password or (user and ":" not in userinfo[0] and literal.lower().startswith("http")):
+        if password or (user and ":" not in userinfo[0] and is_web):
             return True
     pairs = (pair.split("=", 1) for pair in re.split(r"[?&;]", literal)[1:])
-    return any(pair[-1] and not PUBLIC_PARAMETER.fullmatch(pair[0]) for pair in pairs)
+    # Outside the web, a "?" with no "=" after it is a wildcard.
+    named = (pair for pair in pairs if is_web or len(pair) == 2)
+    return any(pair[-1] and not PUBLIC_PARAMETER.fullmatch(pair[0]) for pair in named)
 
 
 def _is_url(address: str) -> bool:

@@ -6,17 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from prefect_hpo.data.tables import dates, numbers
-from prefect_hpo.data.tables.stored import whole_numbers
+from prefect_hpo.data.tables import dates, numbers, quick
+from prefect_hpo.data.tables.spelling import ALWAYS_MISSING, MISSING_AMONG_NUMBERS, cleaned
+from prefect_hpo.data.tables.stored import blank_out, whole_numbers
 from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.sources import ReadOptions
 
-ALWAYS_MISSING = ["", "?"]
-# Among text these are labels: NA is Namibia, and None is a kind of garage.
-MISSING_AMONG_NUMBERS = (
-    r"(?i:n/?a|n\.a\.|-?nan|nat|null|none|<na>)|\\N|#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
-    "|-+|[.\u2013\u2014]"
-)
+SAMPLE_SIZE = 1000
 
 
 @dataclass
@@ -50,7 +46,7 @@ class Converter:
             if len(column.readings) == 1
         }
         typed = {name: self._choose(cells[name], column, shown) for name, column in columns.items()}
-        return pd.DataFrame(typed, copy=False)
+        return blank_out(pd.DataFrame(typed, copy=False), self.options.missing)
 
     def _choose(
         self, cells: pd.Series, column: Column, shown: set[tuple[str | None, ...]]
@@ -68,10 +64,10 @@ class Converter:
         raise self._refusal(cells, column.example, advice)
 
     def _read(self, cells: pd.Series, as_text: bool) -> Column:
-        if not as_text and (quick := self._read_plain_numbers(cells)):
-            return quick
+        if not as_text and (plain := self._read_quickly(cells)):
+            return plain
         codes, distinct = cells.factorize()
-        values = _cleaned(pd.Series(distinct))
+        values = cleaned(pd.Series(distinct))
         values = values[~values.isin([*ALWAYS_MISSING, *self.options.missing])]
         if cells.name in self.booleans and values.isin(["true", "false"]).all():
             column = Column({"": (values == "true").astype("boolean")})
@@ -84,31 +80,21 @@ class Converter:
             spread = pd.Series(reading.reindex(range(len(distinct))).array.take(codes))
             if spread.dtype == "boolean" and not spread.hasnans:
                 spread = spread.astype("bool")
-            column.readings[key] = self._finish(spread)
+            column.readings[key] = whole_numbers(spread) if spread.dtype == "Int64" else spread
         return column
 
-    def _finish(self, column: pd.Series) -> pd.Series:
-        """Blank out numbers that stand for a gap, however they are spelled: -200 or -200,0."""
-        if self.options.missing and column.dtype.kind in "if":
-            markers = pd.to_numeric(pd.Series(self.options.missing), errors="coerce").dropna()
-            if (is_marker := column.isin(markers)).any():
-                column = (column.astype("Int64") if column.dtype.kind == "i" else column).mask(
-                    is_marker
-                )
-        return whole_numbers(column) if column.dtype == "Int64" else column
-
-    def _read_plain_numbers(self, cells: pd.Series) -> Column | None:
-        if self.options.decimal == "," or (plain := numbers.plain_numbers(cells)) is None:
-            return None
-        if plain.dtype.kind == "i" or plain.isna().all():
-            return Column({"": self._finish(plain)})
-        head = cells.head(100)
-        if (head.str.contains(".", regex=False) & ~head.str.fullmatch(numbers.EITHER_WAY)).any():
-            return Column({".": self._finish(plain)}, "decimal")
-        return None
+    def _read_quickly(self, cells: pd.Series) -> Column | None:
+        if self.options.missing and cells.isin(self.options.missing).any():
+            cells = cells.mask(cells.isin(self.options.missing), "")
+        if found := quick.plain_numbers(cells, self.options.decimal or ".,"):
+            return Column({found[0]: found[1]}, "decimal")
+        parsed = quick.iso_dates(cells)
+        return None if parsed is None else Column({"": parsed})
 
     def _read_values(self, cells: pd.Series, values: pd.Series, counts: pd.Series) -> Column | None:
         """The readings of a column's different values, or None if they are text."""
+        if len(values) > SAMPLE_SIZE and _are_words(values.sample(SAMPLE_SIZE, random_state=0)):
+            return None
         values = values[~values.str.fullmatch(MISSING_AMONG_NUMBERS)]
         if values.empty:
             return Column({"": pd.Series(dtype="float64")})
@@ -124,16 +110,16 @@ class Converter:
             tried = dates.parse_dates(values)
         except InputError as error:
             raise InputError(f"Column {cells.name!r} {error}") from None
-        if (order := self.options.date_order) in tried:
-            tried = {order: tried[order]}
+        if (given := self.options.date_order) and given in tried:
+            tried = {given: tried[given]}
         readings = {key: parsed for key, parsed in tried.items() if not parsed.hasnans}
         if not readings:
             order = max(tried, key=lambda key: tried[key].count())
             kind = f"date in the order {order} (data.read.date_order)" if order else "real date"
             raise self._stray(cells, values[tried[order].isna()].iloc[0], kind)
-        differ = pd.DataFrame(readings).nunique(axis=1) > 1 if len(readings) > 1 else None
-        example = "" if differ is None else values[differ.idxmax()]
-        return Column(readings, "date_order", example)
+        first, *others = readings.values()
+        differ = values[np.any([first != other for other in others], axis=0)] if others else []
+        return Column(readings, "date_order", next(iter(differ), ""))
 
     def _read_numbers(
         self, cells: pd.Series, values: pd.Series, counts: pd.Series
@@ -173,14 +159,13 @@ class Converter:
         return self._refusal(cells, value, advice)
 
     def _refusal(self, cells: pd.Series, value: str, advice: str) -> InputError:
-        place = self.locate(int((_cleaned(cells) == value).argmax()))
+        place = self.locate(int((cleaned(cells) == value).argmax()))
         return InputError(
             f"{place}: {value[:60]!r} in column {cells.name!r} {advice} "
             "To keep the column as text, add it to data.read.text."
         )
 
 
-def _cleaned(values: pd.Series) -> pd.Series:
-    """Without outer spaces, and with accents composed, as they are everywhere but on macOS."""
-    values = values.str.strip()
-    return values if values.str.isascii().all() else values.str.normalize("NFC")
+def _are_words(values: pd.Series) -> bool:
+    """Whether so few start like a number or a date that a closer look would waste time."""
+    return bool((values.str.match("[^A-Za-z]") | dates.look_like_dates(values)).mean() < 0.25)

@@ -43,11 +43,16 @@ def split_cells(data: bytes, separator: str, header: int | None) -> pd.DataFrame
         start = next((line for line, cells in sample if len(cells) >= least), 1)
     body = b"".join(data.split(b"\n", start - 1)[start - 1 :])
     # Arrow is several times faster, but knows no padding, and forgives a quote that is left open.
-    if separator != " " and f'{separator} "'.encode() not in body:
-        with suppress(pa.ArrowInvalid):
+    if separator != " " and not (b'"' in body and f'{separator} "'.encode() in body):
+        with suppress(pa.ArrowInvalid, csv.Error):
             cells = _split_quickly(body, separator, width)
             if len(cells) == body.count(b"\n") + (not body.endswith(b"\n")):
                 return cells.set_axis(pd.RangeIndex(start, start + len(cells)))
+            # Rows span lines. A strict pass numbers them, and shows that no quote is left open.
+            reader = csv.reader(io.StringIO(body.decode()), delimiter=separator, strict=True)
+            lines = [start, *(start + reader.line_num for _ in reader)][:-1]
+            if len(lines) == len(cells):
+                return cells.set_axis(lines)
     return _split_strictly(body, separator, start)
 
 
@@ -56,7 +61,9 @@ def _split_quickly(body: bytes, separator: str, width: int) -> pd.DataFrame:
     table = pyarrow.csv.read_csv(
         pa.BufferReader(body),
         pyarrow.csv.ReadOptions(column_names=names),
-        pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator, ignore_empty_lines=False, newlines_in_values=b'"' in body
+        ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
     )
     return table.to_pandas().set_axis(range(width), axis="columns")

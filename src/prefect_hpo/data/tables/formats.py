@@ -1,5 +1,6 @@
 """Recognises a file's format by its content, and opens it."""
 
+import codecs
 import gzip
 import io
 import json
@@ -74,8 +75,8 @@ def _as_utf8(data: bytes, name: str, encoding: str | None) -> bytes:
         match = from_bytes(data, cp_isolation=LIKELY_ENCODINGS, preemptive_behaviour=False).best()
         if match is None:
             raise InputError(f"it is not text in UTF-8, UTF-16 or Windows-1252. {advice}")
-        text = str(match)
-        if match.encoding == "cp1252":
+        encoding, text = match.encoding, str(match)
+        if encoding == "cp1252":
             logger.warning("Read %s as Windows-1252. If wrong, set data.read.encoding.", name)
     else:
         try:
@@ -84,7 +85,7 @@ def _as_utf8(data: bytes, name: str, encoding: str | None) -> bytes:
             raise InputError(f"it is not {encoding} text. {advice}") from None
     if "\0" in text[:4]:
         raise InputError(f"it is binary, or UTF-16 without a byte-order mark. {advice}")
-    utf8 = text.removeprefix("\ufeff").encode()
+    utf8 = (data if encoding == "utf_8" else text.encode()).removeprefix(codecs.BOM_UTF8)
     return utf8.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in utf8 else utf8
 
 
@@ -93,7 +94,7 @@ def _open_text(data: bytes, options: ReadOptions) -> Sheet:
 
     if re.match(rb"\s*<(!doctype|html|\?xml)", data, re.IGNORECASE):
         raise InputError("it is a web page or XML, not a table. Point data.source at the raw file.")
-    if re.match(rb'\s*(```\w*\s*)?(\[\s*)?\{\s*["\'}]', data):
+    if re.match(rb'\s*((```|//|#).*\s*)?(\[\s*)?\{\s*["\'}]', data):
         return _open_json(data, options)
     refuse_options(options, "CSV", {"encoding", "separator", *LAYOUT_OPTIONS, *VALUE_OPTIONS})
     separator = options.separator or find_separator(data)
@@ -139,8 +140,12 @@ def _open_workbook(data: bytes, options: ReadOptions) -> Sheet:
             visible = [options.sheet]
         else:
             raise unknown("data.read.sheet", options.sheet, book.sheet_names)
-        sheets = {name: book.get_sheet_by_name(name) for name in visible}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in visible}
         filled = [name for name, sheet in sheets.items() if sheet.height]
+        # A cover sheet with a few lines of notes is no rival to the table.
+        filled = [
+            name for name in filled if min(sheets[name].height, sheets[name].width) > 1
+        ] or filled
         if len(filled) > 1:
             raise InputError(f"it has several sheets. Set data.read.sheet to one of {filled}.")
         rows: Sequence[Any] = sheets[filled[0]].to_python(skip_empty_area=False) if filled else []

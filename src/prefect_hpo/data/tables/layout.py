@@ -7,20 +7,21 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from prefect_hpo.data.tables.spelling import ALWAYS_MISSING, MISSING_AMONG_NUMBERS
 from prefect_hpo.data.tables.stored import clean_names
 from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.sources import ReadOptions
 
 SAMPLE_ROWS = 200
 # A spreadsheet that saves a file again may pad it with another separator.
-BLANK = r"[\s,;]*"
+PADDING = " \t\n,;"
 NUMBER_OR_DATE = re.compile(r"[-+]?[.,]?\d[-\d.,:/ T]*([eE][-+]?\d+)?")
 TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
 
 
 def find_table(cells: pd.DataFrame, options: ReadOptions) -> tuple[pd.DataFrame, list[str]]:
     """The rows and columns of `cells` that hold data, and the names of those columns."""
-    cells = _without_rows(cells, lambda column: column.str.fullmatch(BLANK))
+    cells = _without_rows(cells, _are_blank)
     if cells.empty:
         raise InputError("it is empty. Export it again, or check data.source and data.read.")
     line = _find_header(cells) if options.header is None else options.header
@@ -29,13 +30,13 @@ def find_table(cells: pd.DataFrame, options: ReadOptions) -> tuple[pd.DataFrame,
     names = dict.fromkeys(cells.columns, "")
     if line:
         header = cells.loc[line]
-        names.update(header[~header.str.fullmatch(BLANK)])
+        names.update(header[~_are_blank(header)])
         cells = _without_rows(cells.loc[line + 1 :], lambda column: column == header[column.name])
     cells = cells.iloc[options.skip : max(0, len(cells) - (options.footer or 0))]
     if options.footer is None:
         _refuse_totals(cells)
     if line:
-        names = {at: name for at, name in names.items() if name or not _is_blank(cells[at])}
+        names = {at: name for at, name in names.items() if name or not _are_blank(cells[at]).all()}
     unnamed = [at for at in list(names)[1:] if not names[at]]
     if line and unnamed and options.header is None:
         raise InputError(
@@ -55,13 +56,13 @@ def _without_rows(cells: pd.DataFrame, test: Callable[[pd.Series], pd.Series]) -
     return cells.drop(index=cells.index[rows]) if len(rows) else cells
 
 
-def _is_blank(column: pd.Series) -> bool:
-    return bool(column.str.fullmatch(BLANK).all())
+def _are_blank(cells: pd.Series) -> pd.Series:
+    return cells.str.strip(PADDING) == ""
 
 
 def _find_header(cells: pd.DataFrame) -> int:
     """The line of the column names, or 0 if the first row is plainly data."""
-    rows = [[cell.strip(" \t,;") for cell in row] for row in cells.head(SAMPLE_ROWS).to_numpy()]
+    rows = [[cell.strip(PADDING) for cell in row] for row in cells.head(SAMPLE_ROWS).to_numpy()]
     width = max(sum(map(bool, row)) for row in rows)
     at = next(at for at, row in enumerate(rows) if not _is_title(row, width))
     first, line = rows[at], int(cells.index[at])
@@ -71,10 +72,10 @@ def _find_header(cells: pd.DataFrame) -> int:
     words = [
         (cell, column)
         for cell, column in zip(first, columns, strict=True)
-        if cell not in ("", "?", "NA") and not NUMBER_OR_DATE.fullmatch(cell)
+        if cell not in numbers and not _is_missing(cell)
     ]
     words_recur = bool(words) and all(word in column for word, column in words)
-    if words_recur and at == 0 and len(first) > 1:
+    if words_recur and line == 1 and len(first) > 1:
         return 0
     names_a_number = any(_holds_numbers(column) and word not in column for word, column in words)
     if names_a_number or not (numbers or words_recur) or _counts_up(numbers):
@@ -91,8 +92,12 @@ def _is_title(row: list[str], width: int) -> bool:
     return filled <= width / 2 and not (filled == width - 1 and not row[0])
 
 
+def _is_missing(cell: str) -> bool:
+    return cell in ALWAYS_MISSING or bool(re.fullmatch(MISSING_AMONG_NUMBERS, cell))
+
+
 def _holds_numbers(column: set[str]) -> bool:
-    values = column - {""}
+    values = [value for value in column if not _is_missing(value)]
     return sum(bool(NUMBER_OR_DATE.fullmatch(value)) for value in values) > len(values) / 2
 
 

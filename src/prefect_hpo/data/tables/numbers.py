@@ -2,9 +2,6 @@
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-
-from prefect_hpo.data.tables.stored import whole_numbers
 
 GROUP_SPACES = "[ \u00a0\u202f\u2009'\u2019]"
 SIGN = "[-+\u2212]?"
@@ -13,26 +10,6 @@ EITHER_WAY = rf"{SIGN}[1-9][0-9]{{0,2}}[.,][0-9]{{3}}"
 WITH_UNIT = r"[-+(]?[$€£¥₹]? ?-?[0-9][0-9.,]* ?(?:[-%)$€£¥]|°?[A-Za-zµ][A-Za-z/²³]{0,4})?"
 # Above this many different values, numbers are measurements rather than grades like 1, 2, 3, 4+.
 MOST_GRADES = 12
-
-
-def plain_numbers(cells: pd.Series) -> pd.Series | None:
-    """The quick way, for a column that holds only bare numbers with a decimal point, and blanks."""
-    text = pa.array(cells)
-    if pc.any(blank := pc.equal(text, "")).as_py():
-        text = pc.if_else(blank, None, text)
-    for kind in (pa.int64(), pa.float64()):
-        try:
-            text[:100].cast(kind)  # A cast that fails still visits every value.
-            numbers = text.cast(kind)
-        except pa.ArrowInvalid:
-            continue
-        # Codes like 007 sort between "00" and "1", and 0.5 does not.
-        if pc.any(pc.and_(pc.greater_equal(text, "00"), pc.less(text, "1"))).as_py():
-            return None
-        if kind == pa.int64():
-            return whole_numbers(pd.Series(pd.arrays.ArrowExtensionArray(numbers), dtype="Int64"))
-        return None if (pc.max(pc.abs(numbers)).as_py() or 0) >= 2**53 else numbers.to_pandas()
-    return None
 
 
 def are_numbers(values: pd.Series, decimal: str) -> pd.Series:

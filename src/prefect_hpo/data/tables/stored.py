@@ -1,14 +1,14 @@
 """Tidies tables that come with their own types: frames, Parquet and query results."""
 
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
+from prefect_hpo.data.tables.spelling import clean
 from prefect_hpo.study.errors import InputError
 
 LARGEST_EXACT_FLOAT = 2**53
@@ -16,19 +16,11 @@ LARGEST_EXACT_FLOAT = 2**53
 
 def clean_names(given: Iterable[object]) -> list[str]:
     """Column names as text without outer spaces. An empty one becomes `column_N`."""
-    names = [
-        unicodedata.normalize("NFC", str(name)).strip() or f"column_{number}"
-        for number, name in enumerate(given, 1)
-    ]
+    names = [clean(str(name)) or f"column_{number}" for number, name in enumerate(given, 1)]
     for name, count in Counter(names).items():
         if count > 1:
             raise InputError(f"{count} columns are named {name!r}. Give each a name of its own.")
     return names
-
-
-def name_key(name: str) -> str:
-    """What two spellings of one column's name have in common."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 def whole_numbers(column: pd.Series) -> pd.Series:
@@ -37,6 +29,20 @@ def whole_numbers(column: pd.Series) -> pd.Series:
         return column.astype(column.dtype.numpy_dtype)
     is_exact = column.between(-LARGEST_EXACT_FLOAT, LARGEST_EXACT_FLOAT).all()
     return column.astype("float64") if is_exact else column
+
+
+def blank_out(table: pd.DataFrame, markers: Sequence[str]) -> pd.DataFrame:
+    """`table` with gaps for the `markers`. A number matches by value: -200 is also -200.0."""
+    if not markers:
+        return table
+    numbers = pd.to_numeric(pd.Series(markers), errors="coerce").dropna()
+    table = table.copy(deep=False)
+    for name, column in table.items():
+        if column.dtype.kind == "i":
+            table[name] = whole_numbers(column.astype("Int64").mask(column.isin(numbers)))
+        elif column.dtype.kind in "fO":
+            table[name] = column.mask(column.isin(numbers if column.dtype.kind == "f" else markers))
+    return table
 
 
 def from_arrow(table: pa.Table) -> pd.DataFrame:
