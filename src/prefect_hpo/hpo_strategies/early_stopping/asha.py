@@ -4,11 +4,17 @@ import math
 from bisect import bisect_left, insort
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from prefect_hpo.hpo_strategies.catalog import make_sampler
-from prefect_hpo.hpo_strategies.early_stopping.rungs import HalvingOptions, rung_budgets
+from prefect_hpo.hpo_strategies.early_stopping.rungs import (
+    HalvingOptions,
+    opens_at_full_budget,
+    rung_budgets,
+)
 from prefect_hpo.hpo_strategies.strategy import Strategy
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.study.problem import Problem
@@ -70,7 +76,7 @@ class Asha(Strategy):
     needs = "budgets"
 
     class Options(HalvingOptions):
-        pass
+        sampler: str | dict[str, Any] = Field("tpe", description="What suggests new trials")
 
     def __init__(self, problem: Problem, options: Options) -> None:
         super().__init__(problem, options)
@@ -90,7 +96,8 @@ class Asha(Strategy):
                     paused.params, above.budget, trial=paused.trial, parent=paused.number
                 )
         params = self.draw()
-        return None if params is None else self.job(params, self._rungs[0].budget)
+        skips = not self.trials_started and opens_at_full_budget(self.problem)
+        return None if params is None else self.job(params, self._rungs[-1 if skips else 0].budget)
 
     def learn(self, job: Job, result: Result) -> Sequence[int]:
         if job.last:
@@ -104,4 +111,6 @@ class Asha(Strategy):
         # Later results move a place by under half this root (one standard deviation), and no
         # rung outgrows the trial budget.
         likely = results / self._eta + 2 * math.sqrt(results)
-        return min(likely, (self._most_trials + 1) / self._eta - 1)
+        if math.isinf(self._most_trials):
+            return likely
+        return min(likely, self._most_trials // self._eta)

@@ -31,7 +31,7 @@ class Density:
         for column, choice in self._choices.items():
             # For a choice, the width is the chance of drawing afresh, and its order means nothing.
             shares = np.bincount(choice.indices(points[:, column])) / len(points)
-            disagreement = np.sqrt(max(1 - shares @ shares, 0))
+            disagreement = np.sqrt(shares @ (1 - shares))
             self._widths[column] = np.clip(scott * disagreement, 1 / (len(points) + 1), 1)
 
     def sample(self, count: int, widening: float, rng: np.random.Generator) -> Floats:

@@ -29,9 +29,9 @@ class Member:
 class Population:
     """The members at one budget, which are challenged in turn once all places are filled."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, places: int) -> None:
         self.problem = problem
-        self.places = 0
+        self.places = places
         self.members: list[Member] = []
         self._turn = -1
 
@@ -67,19 +67,21 @@ class Dehb(Hyperband):
 
     def __init__(self, problem: Problem, options: Options) -> None:
         super().__init__(problem, options)
-        self.populations = {budget: Population(problem) for budget in self.budgets}
+        # With one rung, Hyperband's counts would leave a population of one.
+        least = PARENTS + 1 + (len(self.space.free) if len(self.budgets) == 1 else 0)
+        self.populations = {budget: Population(problem, least) for budget in self.budgets}
         self._children: dict[int, tuple[Floats, int | None]] = {}
         self._promised = 0
+        self._sampled = False
 
     def bracket(self, size: int, budgets: list[int]) -> Plan:
         counts = [max(size // self.eta**rung, 1) for rung in range(len(budgets))]
         for budget, count in zip(budgets, counts, strict=True):
-            # With one rung, Hyperband's counts would leave a population of one.
-            least = PARENTS + 1 if len(self.budgets) > 1 else PARENTS + len(self.space.free) + 1
-            self.populations[budget].places = max(self.populations[budget].places, count, least)
+            self.populations[budget].places = max(self.populations[budget].places, count)
         if self.cycles_begun > 1:
             return self._evolve(budgets, self._affordable(counts))
-        if not self.trials_started:
+        if not self._sampled:
+            self._sampled = True
             return super().bracket(size, budgets)
         child = partial(self._child, budgets[0], budgets[0], size)
         return self.halve([Request(child, budgets[0])] * size, budgets[1:])

@@ -78,7 +78,7 @@ class Irace(BatchStrategy):
                 return
             if math.isinf(allowance):
                 allowance = (children + len(self.elites)) * self._runs_each(index)
-            if self.elites and index:
+            if self.elites:
                 offspring.narrow(children, min(index / races, 1))
             child = partial(self._child, offspring) if self.elites else None
             yield from self._race([child] * children, self.runs_used + allowance)

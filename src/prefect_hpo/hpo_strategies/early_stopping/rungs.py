@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from prefect_hpo.study.problem import Resource
+from prefect_hpo.study.problem import Problem, Resource
 from prefect_hpo.study.settings import Settings
 
 
@@ -14,6 +14,11 @@ class RungOptions(Settings):
 
 class HalvingOptions(RungOptions):
     sampler: str | dict[str, Any] = Field("random", description="What suggests new trials")
+
+
+def opens_at_full_budget(problem: Problem) -> bool:
+    """Whether the first trial skips the rungs, so that a timeout finds a finished model."""
+    return problem.trials is None
 
 
 def rung_budgets(resource: Resource, eta: int) -> list[int]:

@@ -7,6 +7,7 @@ from prefect_hpo.hpo_strategies.catalog import make_sampler
 from prefect_hpo.hpo_strategies.early_stopping.rungs import (
     HalvingOptions,
     RungOptions,
+    opens_at_full_budget,
     rung_budgets,
 )
 from prefect_hpo.study.problem import Problem
@@ -30,6 +31,8 @@ class Brackets(BatchStrategy):
         return [self.eta**halvings]
 
     def plan(self, index: int) -> Plan:
+        if not index and opens_at_full_budget(self.problem):
+            return self.halve([Request()], [])
         if not self._upcoming:
             self._upcoming.extend(self._fitted_cycle())
             self.cycles_begun += 1
