@@ -11,13 +11,14 @@ TASKS = ["lcbench-7593", "lcbench-167168", "lcbench-189906", "xgboost-12", "xgbo
 SUITES = {
     "smooth": list(problems.FUNCTIONS),
     "surrogate": [TASKS[0], TASKS[-1]],
-    "timed": [f"{task}-timed" for task in TASKS],
+    "epochs": [f"{task}-timed" for task in TASKS[:3]],
+    "rows": [f"{task}-timed" for task in TASKS[3:]],
     "racing": ["hartmann3-racing", "hartmann6-racing"],
     "schedule": ["schedule"],
 }
 SUITES_BY_NEEDS = {
     "fits": ["smooth", "surrogate"],
-    "budgets": ["timed"],
+    "budgets": ["epochs", "rows"],
     "folds": ["racing"],
     "checkpoints": ["schedule"],
 }
