@@ -1,4 +1,3 @@
-from collections import Counter
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -8,6 +7,7 @@ from hypothesis import strategies as st
 
 from prefect_hpo.hpo_strategies.catalog import catalog, make_strategy
 from prefect_hpo.hpo_strategies.early_stopping.bohb import Density
+from prefect_hpo.hpo_strategies.early_stopping.dehb import Member
 from prefect_hpo.hpo_strategies.early_stopping.rungs import rung_budgets
 from prefect_hpo.hpo_strategies.sampler import Sampler
 from prefect_hpo.hpo_strategies.search import Limits
@@ -171,6 +171,20 @@ def test_bohb_trusts_the_largest_budget_with_enough_results():
     assert (abs(late - 0.8) < 0.1).sum() > 2 * (abs(late - 0.2) < 0.1).sum()
 
 
+def test_bohb_prefers_good_trials_that_no_bad_ones_surround():
+    problem = Problem(parse_space({"x": {"low": 0.0, "high": 1.0}}))
+    bohb = make_strategy({"name": "bohb", "random_share": 0}, problem)
+    crowded, lonely, bad = (
+        np.linspace(0.1, 0.2, 10),
+        np.linspace(0.8, 0.9, 5),
+        np.linspace(0, 0.5, 85),
+    )
+    for points, loss in ((crowded, 0.0), (lonely, 0.0), (bad, 1.0)):
+        for x in points:
+            bohb.history.finished(bohb.job({"x": x}), Result(loss))
+    assert all(bohb.ask().params["x"] > 0.6 for _ in range(10))
+
+
 def test_bohb_draws_its_share_at_random():
     far = np.mean([np.array(late_distances("bohb", seed)) > 0.06 for seed in range(3)])
     assert 0.25 < far < 0.45
@@ -192,19 +206,16 @@ def test_the_density_of_choices_ignores_their_order():
 
 
 def test_dehb_breeds_from_the_best_of_the_rung_below():
-    spec = {"name": "dehb", "crossover": 1, "mutation": 1e-3}
+    spec = {"name": "dehb", "crossover": 1}
     strategy = make_strategy(spec, Problem(CUBE, trials=1000, resource=Resource(high=27)))
-    children = Counter()
-    while strategy.trials_started < 49 + 27 + 9 + 3:
-        job = strategy.ask()
-        if strategy.trials_started > 49 + 27:
-            assert job.parent is None
-            pool = strategy.populations[job.budget // 3].best(27 // job.budget)
-            point = CUBE.to_unit(job.params)
-            children[job.budget] += any(np.allclose(point, each.point, atol=2e-3) for each in pool)
-        strategy.tell(job, bowl(job))
-    assert children[3] == 9
-    assert children[9] >= 2
+    first_cycle, lowest_rung = 49, 27
+    while strategy.trials_started < first_cycle + lowest_rung:
+        strategy.tell(job := strategy.ask(), bowl(job))
+    planted = np.random.default_rng(0).uniform(0.89, 0.91, (9, 3))
+    strategy.populations[1].members[-9:] = [Member(point, Result(-1.0)) for point in planted]
+    children = [strategy.ask() for _ in range(9)]
+    assert {(job.budget, job.parent) for job in children} == {(3, None)}
+    assert np.allclose([CUBE.to_unit(job.params) for job in children], 0.9, atol=0.02)
 
 
 def test_dehb_replaces_a_member_only_by_a_better_one():

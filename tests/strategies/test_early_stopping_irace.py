@@ -13,6 +13,7 @@ from prefect_hpo.hpo_strategies.early_stopping.offspring import Offspring
 from prefect_hpo.hpo_strategies.early_stopping.racing import friedman, worse_than_best
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
+from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.jobs import Asked, Result, Told
 from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.space import params_key
@@ -102,6 +103,11 @@ def test_a_thousand_runs_in_four_dimensions_begin_with_41_configurations_and_250
     assert 900 < done.now <= 1000
 
 
+def test_too_few_runs_are_refused():
+    with pytest.raises(InputError, match="needs 10 runs"):
+        race({"name": "irace", "runs": 9}, folds=10)
+
+
 def test_no_trial_is_dropped_before_the_first_test():
     for first_test in (3, 5):
         done = race({"name": "irace", "first_test": first_test}, trials=40)
@@ -139,10 +145,10 @@ def test_it_beats_random_search_at_equal_runs():
     assert ours < blind / 2
 
 
-def test_a_timeout_in_mid_race_ranks_on_more_than_the_first_fold():
-    for timeout in range(400, 800, 80):
+def test_a_child_cannot_win_before_it_has_the_folds_of_the_first_elites():
+    for timeout in range(300, 800, 70):
         ranked = race(timeout=timeout, folds=1).ledger.ranked()
-        assert len(set.intersection(*(set(trial.full_losses) for trial in ranked))) >= 5
+        assert all(set(range(5)) <= set(trial.full_losses) for trial in ranked)
 
 
 def test_parents_are_chosen_by_rank_and_the_spread_shrinks():

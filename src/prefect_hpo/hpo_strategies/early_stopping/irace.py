@@ -12,6 +12,7 @@ from pydantic import Field
 from prefect_hpo.hpo_strategies.batches import BatchStrategy, Outcome, Plan, Request
 from prefect_hpo.hpo_strategies.early_stopping.offspring import Offspring
 from prefect_hpo.hpo_strategies.early_stopping.racing import rank_sums, worse_than_best
+from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.jobs import Result
 from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.ranking import best_first
@@ -47,6 +48,8 @@ class Irace(BatchStrategy):
 
     def __init__(self, problem: Problem, options: Options) -> None:
         super().__init__(problem, options)
+        if options.runs and options.runs < (least := max(options.first_test, problem.folds)):
+            raise InputError(f"irace needs {least} runs to score even one trial. Raise `runs`.")
         self.most_elites = int(2 + math.log2(max(len(self.space.free), 1)))
         self.elites: list[Racer] = []
         self.runs_used = 0
@@ -72,8 +75,9 @@ class Irace(BatchStrategy):
         offspring = Offspring(self.space)
         for index in count():
             races_left = max(races - index, 1)
-            children, allowance = self._race_size(index, (runs - self.runs_used) / races_left)
-            children = math.ceil(min(children, self.trials_left / races_left))
+            allowance = (runs - self.runs_used) / races_left
+            affordable = self._children_within(allowance, index)
+            children = math.ceil(min(affordable, self.trials_left / races_left))
             if children < 1 or not self.can_start_trials:
                 return
             if math.isinf(allowance):
@@ -86,12 +90,12 @@ class Irace(BatchStrategy):
     def _runs_each(self, index: int) -> int:
         return max(self.options.first_test + min(index + 1, 5), self._known + 1)
 
-    def _race_size(self, index: int, allowance: float) -> tuple[float, float]:
+    def _children_within(self, allowance: float, index: int) -> float:
         if math.isinf(allowance):
-            return allowance, allowance
-        kept = len(self.elites) * self._known
-        children = (allowance + kept) // self._runs_each(index) - len(self.elites)
-        return children if self.trials_started else max(children, 1), allowance
+            return allowance
+        saved = len(self.elites) * self._known
+        children = (allowance + saved) // self._runs_each(index) - len(self.elites)
+        return children if self.trials_started else max(children, 1)
 
     @property
     def _known(self) -> int:
