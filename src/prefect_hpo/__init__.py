@@ -1,1 +1,37 @@
 """Hyperparameter tuning as a dependable production job, on Prefect and MLflow."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from prefect_hpo.flows.api import minimize, tune
+    from prefect_hpo.flows.results import MinimizeResult, TuneResult
+    from prefect_hpo.study.errors import InputError, SearchError
+    from prefect_hpo.study.schema import Study
+
+__all__ = [
+    "InputError",
+    "MinimizeResult",
+    "SearchError",
+    "Study",
+    "TuneResult",
+    "minimize",
+    "tune",
+]
+
+# Prefect imports this package at every start, so each name is imported when it is first used.
+_MODULES = {
+    "InputError": "study.errors",
+    "MinimizeResult": "flows.results",
+    "SearchError": "study.errors",
+    "Study": "study.schema",
+    "TuneResult": "flows.results",
+    "minimize": "flows.api",
+    "tune": "flows.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

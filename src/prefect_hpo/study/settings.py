@@ -11,15 +11,26 @@ from prefect_hpo.study.errors import explain, unknown
 class Settings(BaseModel):
     """Frozen settings that refuse an unknown key and suggest the near one."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        serialize_by_alias=True,
+        hide_input_in_errors=True,
+    )
+
+    @classmethod
+    def key_names(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         if isinstance(given, Mapping):
             for key in given:
-                if key not in cls.model_fields:
-                    raise unknown("key", key, cls.model_fields)
+                if key not in cls.key_names():
+                    raise unknown("key", key, cls.key_names())
         return given
 
     @classmethod

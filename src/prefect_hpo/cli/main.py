@@ -1,0 +1,43 @@
+"""The command's entry point. Each command imports what it needs, so that `--help` is quick."""
+
+import os
+import signal
+import sys
+from types import FrameType
+
+import typer
+
+from prefect_hpo.cli import predict, strategies, tune, ui
+
+app = typer.Typer(
+    help="Tune models as Prefect flows, review them in MLflow, and serve the champion.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (tune.tune, predict.predict, strategies.strategies, ui.ui):
+    app.command()(command)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    """Exit status: 0 done, 1 failed, 2 bad input."""
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        app()
+    except Exception as error:
+        from prefect_hpo.study.errors import InputError, SearchError
+
+        if os.environ.get("PREFECT_HPO_TRACEBACK"):
+            raise
+        if isinstance(error, InputError | SearchError):
+            print(f"Error: {error}", file=sys.stderr)
+        else:
+            print(f"Error: {type(error).__name__}: {error}", file=sys.stderr)
+            print("Set PREFECT_HPO_TRACEBACK=1 to see where it came from.", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

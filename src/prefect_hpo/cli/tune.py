@@ -1,0 +1,56 @@
+"""prefect-hpo tune"""
+
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated
+
+from typer import Option
+
+from prefect_hpo.cli import options
+
+
+def tune(
+    source: options.Source,
+    target: options.Target = None,
+    name: Annotated[str | None, Option(help="The model's name.  [default: the file's]")] = None,
+    model: options.Models = None,
+    strategy: Annotated[str | None, Option(help="See `prefect-hpo strategies`.")] = None,
+    metric: options.Metric = None,
+    trials: options.Trials = None,
+    timeout: options.Timeout = None,
+    workers: options.Workers = None,
+    seed: Annotated[int | None, Option(help="Fixes the folds and the search.")] = None,
+    task: Annotated[str | None, Option(help="binary, multiclass or regression.")] = None,
+    time: Annotated[str | None, Option(metavar="COL", help="Train on the past only.")] = None,
+    group: Annotated[str | None, Option(metavar="COL", help="Keep groups on one side.")] = None,
+    read: options.Read = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Search for the best model, score it and register it.
+
+    Options override the study file.
+    """
+    from prefect_hpo.flows import api
+    from prefect_hpo.flows.summary import as_text
+    from prefect_hpo.study.loading import load_study
+
+    # A user's own modules may print, and standard output is for the result alone.
+    with redirect_stdout(sys.stderr):
+        study = load_study(
+            source,
+            target=target,
+            name=name,
+            model=model,
+            strategy=strategy,
+            metric=metric,
+            trials=trials,
+            timeout=timeout,
+            workers=workers,
+            seed=seed,
+            task=task,
+            time=time,
+            group=group,
+            read=options.read_settings(read),
+        )
+        result = api.run_study(study, progress=True)
+    print(result.to_json() if as_json else f"\n{as_text(result)}")

@@ -1,0 +1,87 @@
+"""Row identities: 64-bit hashes that survive appends, reordering and corrected labels.
+
+Stored models list the identities that they trained on, so this recipe is part of their format.
+"""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from prefect_hpo.data.columns import as_text, conform, describe, find_column
+from prefect_hpo.study.errors import InputError
+from prefect_hpo.study.schema import DataSpec
+
+_GAP = np.uint64(0x9E3779B97F4A7C15)
+_LARGEST_EXACT_WHOLE = 2**53
+
+
+def mix(values: Any) -> Any:
+    """SplitMix64's finaliser, written out so that no library upgrade can change a hash."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def hash_rows(rows: pd.DataFrame) -> Any:
+    hashes = np.zeros(len(rows), dtype=np.uint64)
+    for name in rows.columns:
+        hashes = mix(hashes + _GAP + _canonical(rows[name]))
+    return hashes
+
+
+def _canonical(column: pd.Series) -> Any:
+    """Each value's code, the same whether a file stored it as 7, 7.0 or "7"."""
+    entry = describe(column)
+    if entry["kind"] == "text":
+        codes, texts = pd.factorize(as_text(column))
+        return np.array([*map(_text_code, texts), _GAP], dtype=np.uint64)[codes]
+    if entry.get("dtype") == "int64" and not column.hasnans:
+        return column.to_numpy(np.int64).view(np.uint64)
+    values = conform(column.to_frame(), {str(column.name): {**entry, "zone": "UTC"}}).iloc[:, 0]
+    if entry["kind"] == "date":
+        return np.where(values.isna(), _GAP, values.to_numpy().view(np.uint64))
+    return _number_codes(values.to_numpy())
+
+
+def _number_codes(numbers: Any) -> Any:
+    whole = (numbers % 1 == 0) & (np.abs(numbers) <= _LARGEST_EXACT_WHOLE)
+    integers = np.where(whole, numbers, 0).astype(np.int64).view(np.uint64)
+    # Single precision hides the last digits, which a round trip through text may change.
+    with np.errstate(over="ignore"):
+        fractions = mix(numbers.astype(np.float32).view(np.uint32).astype(np.uint64))
+    return np.where(np.isnan(numbers), _GAP, np.where(whole, integers, fractions))
+
+
+def _text_code(text: str) -> int:
+    if text.removeprefix("-").isdecimal() and len(text) < 19 and str(int(text)) == text:
+        return int(text) % 2**64
+    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), "little")
+
+
+def identity_columns(
+    table: pd.DataFrame, spec: DataSpec, features: Sequence[str], earlier: Sequence[str] = ()
+) -> list[str]:
+    """`data.id`; else the columns of the study's earlier searches, while the table has them."""
+    if spec.id is not None:
+        if table[find_column(spec.id, table.columns)].hasnans:
+            raise InputError(f"The id column {spec.id!r} has gaps. Fill them, or remove data.id.")
+        return [spec.id]
+    if earlier and has_columns(table, earlier):
+        return list(earlier)
+    return sorted(features)
+
+
+def has_columns(table: pd.DataFrame, names: Sequence[str]) -> bool:
+    return all(find_column(name, table.columns) is not None for name in names)
+
+
+def identities(table: pd.DataFrame, names: Sequence[str]) -> Any:
+    return hash_rows(table[[find_column(name, table.columns) for name in names]])
+
+
+def fingerprint(row_hashes: Any) -> str:
+    """A digest of all the rows, whatever their order."""
+    return blake2b(np.sort(row_hashes).tobytes(), digest_size=16).hexdigest()

@@ -1,0 +1,124 @@
+"""Scores predictions with a scikit-learn scorer, predicting once however often it scores."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils import get_tags
+
+from prefect_hpo.data.dataset import Dataset
+from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.splits import Rows
+from prefect_hpo.study.errors import unknown
+from prefect_hpo.study.loading import import_object
+
+RESPONSES = ("predict", "predict_proba", "decision_function")
+_NEED_ALL_LABELS = ("neg_log_loss", "d2_log_loss_score", "top_k_accuracy")
+
+
+def resolve_metric(spec: Any, folder: str) -> Any:
+    """A scorer's name, checked, or the scorer that an import path names."""
+    if spec is None or callable(spec) or spec in get_scorer_names():
+        return spec
+    if isinstance(spec, str) and {".", ":"} & set(spec):
+        return import_object(spec, folder)
+    raise unknown("metric", spec, get_scorer_names())
+
+
+def metric_classifies(spec: Any) -> bool | None:
+    """Whether a metric is for classes or for numbers, if that can be told."""
+    scorer = get_scorer(spec) if isinstance(spec, str) else spec
+    module = getattr(getattr(scorer, "_score_func", None), "__module__", None) or ""
+    return not module.endswith("_regression") if module.startswith("sklearn.") else None
+
+
+class Metric:
+    """A scorer for one dataset. Named scorers see class codes, so they work with any labels."""
+
+    def __init__(self, spec: Any, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self.named = isinstance(spec, str)
+        self.scorer = get_scorer(spec)
+        function = getattr(self.scorer, "_score_func", self.scorer)
+        self.name: str = spec if self.named else getattr(function, "__name__", "score")
+        methods = getattr(self.scorer, "_response_method", RESPONSES)
+        self.methods: tuple[str, ...] = (methods,) if isinstance(methods, str) else tuple(methods)
+        target, arguments = dataset.target, inspect.signature(function).parameters
+        self.uses_positive = self.named and target.task == "binary" and "pos_label" in arguments
+        self.uses_positive &= not self.name.endswith(("_macro", "_micro", "_weighted"))
+        if self.uses_positive:
+            self.scorer._kwargs["pos_label"] = target.positive
+        if spec in _NEED_ALL_LABELS and target.labels is not None:
+            self.scorer._kwargs["labels"] = np.arange(len(target.labels))
+
+    def predictions(self, predictor: Predictor, rows: Rows, encoded: Any = None) -> "Predictions":
+        if encoded is None:
+            encoded = predictor.encode(self.dataset.features.iloc[rows])
+        return Predictions(self, predictor, rows, lambda m: predictor.respond(m, encoded))
+
+
+class Predictions:
+    """One model's outputs on some rows."""
+
+    def __init__(
+        self, metric: Metric, predictor: Predictor, rows: Rows, respond: Callable[[str], Any]
+    ) -> None:
+        self.metric, self.predictor, self.rows = metric, predictor, rows
+        labels = metric.dataset.target.labels
+
+        @cache
+        def output(method: str) -> Any:
+            coded = metric.named and labels is not None and method == "predict"
+            return np.searchsorted(labels, respond(method)) if coded else respond(method)
+
+        self.respond, self.output = respond, output
+
+    def shuffled(self, rng: np.random.Generator) -> "Predictions":
+        """The same outputs dealt to the wrong rows: what the model scores with no skill."""
+        order = rng.permutation(len(self.rows))
+        return Predictions(self.metric, self.predictor, self.rows, lambda m: self.respond(m)[order])
+
+    def score(self, sample: Any = slice(None)) -> float:
+        """The score on all the rows, or on a sample of positions among them."""
+        metric, data, rows = self.metric, self.metric.dataset, self.rows[sample]
+        truth, features = data.target.values[rows], None
+        if not metric.named:
+            features = data.features.iloc[rows]
+            truth = truth if data.target.labels is None else data.target.labels[truth]
+        weights = {} if data.weights is None else {"sample_weight": data.weights[rows]}
+        with warnings.catch_warnings(), sklearn.config_context(skip_parameter_validation=True):
+            warnings.simplefilter("ignore")
+            return float(metric.scorer(_Replay(self, sample, features), features, truth, **weights))
+
+
+class _Replay:
+    """Stands in for the estimator before a scorer, and answers from remembered outputs."""
+
+    def __init__(self, predictions: Predictions, sample: Any, features: Any) -> None:
+        self._predictions, self._sample, self._features = predictions, sample, features
+        labels = predictions.metric.dataset.target.labels
+        if labels is not None:
+            self.classes_ = np.arange(len(labels)) if predictions.metric.named else labels
+
+    def __sklearn_tags__(self) -> Any:
+        classifies = self._predictions.predictor.labels is not None
+        return get_tags(DummyClassifier() if classifies else DummyRegressor())
+
+    def __getattr__(self, name: str) -> Any:
+        predictor = self._predictions.predictor
+        if name not in RESPONSES or not predictor.offers(name):
+            return getattr(predictor.estimator, name)
+
+        def respond(features: Any) -> Any:
+            if features is self._features:
+                return self._predictions.output(name)[self._sample]
+            return predictor.respond(name, predictor.encode(features))
+
+        respond.__name__ = name
+        return respond

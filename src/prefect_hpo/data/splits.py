@@ -1,0 +1,177 @@
+"""Sets the holdout aside and cuts the other rows into folds. All results are row positions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
+
+from prefect_hpo.data.dataset import Dataset
+from prefect_hpo.data.identity import mix
+from prefect_hpo.study.durations import to_seconds
+from prefect_hpo.study.errors import InputError
+from prefect_hpo.study.schema import Study
+
+MOST_TIME_HOLDOUT_ROWS = 10_000
+COMMON_ROW_SHARE = 0.01
+COMMON_ROW_COUNT = 10
+LEAST_FOLD_ROWS = 2
+
+Rows = Any
+
+
+@dataclass(frozen=True)
+class Split:
+    """`units` holds, for every row, a hash that it shares with the rows it must stay with."""
+
+    search: Rows
+    holdout: Rows
+    units: Any
+    gap: float = 0.0
+
+
+def split_rows(dataset: Dataset, identities: Any, study: Study) -> Split:
+    units = _units(dataset, identities)
+    rows = np.arange(len(dataset))
+    gap = _span(study.data.gap or 0.0, dataset, "data.gap")
+    if study.holdout == 0:
+        return Split(rows, rows[:0], units, gap)
+    if dataset.times is None:
+        held = _held_by_hash(dataset, units, float(study.holdout))
+        return Split(rows[~held], rows[held], units)
+    if isinstance(study.holdout, str):
+        start = np.nextafter(dataset.times.max() - _span(study.holdout, dataset, "holdout"), np.inf)
+    else:
+        count = min(max(round(study.holdout * len(rows)), 1), MOST_TIME_HOLDOUT_ROWS)
+        start = np.sort(dataset.times)[-count]
+    holdout = rows[dataset.times >= start]
+    return Split(_past(dataset, units, rows, holdout, gap), holdout, units, gap)
+
+
+def _span(span: float | str, dataset: Dataset, setting: str) -> float:
+    if span and dataset.dated != isinstance(span, str):
+        form = "a span such as 7d" if dataset.dated else "a plain number"
+        held = "dates" if dataset.dated else "numbers"
+        raise InputError(f"The time column holds {held}, so {setting} must be {form}.")
+    return to_seconds(span)
+
+
+def _units(dataset: Dataset, identities: Any) -> Any:
+    if dataset.groups is not None:
+        return dataset.groups
+    # Repeats of a row stay together, unless they are so common that one side would lack a whole
+    # region of the data. Those are told apart by their count, in an order that labels fix.
+    order = np.argsort(dataset.target.values, kind="stable")
+    repeats = pd.Series(identities[order]).groupby(identities[order], sort=False)
+    common = repeats.transform("size") >= max(COMMON_ROW_SHARE * len(order), COMMON_ROW_COUNT)
+    units = identities.copy()
+    counts = repeats.cumcount().to_numpy(np.uint64)
+    units[order[common]] = mix(identities[order] + counts)[common]
+    return units
+
+
+def _held_by_hash(dataset: Dataset, units: Any, share: float) -> Any:
+    distinct, inverse = np.unique(units, return_inverse=True)
+    held = distinct / 2.0**64 < share
+    strata = _unit_classes(dataset, inverse, np.arange(len(dataset)))
+    for stratum in np.unique(strata):
+        members = np.flatnonzero(strata == stratum)
+        expected = share * len(members)
+        if abs(held[members].sum() - expected) > min(expected, len(members) - expected) / 2:
+            # Chance was unfair to a small class: hold out its share, lowest hashes first.
+            held[members] = np.arange(len(members)) < min(round(expected), len(members) - 1)
+    return held[inverse]
+
+
+def _unit_classes(dataset: Dataset, inverse: Any, rows: Rows) -> Any:
+    """Each unit's rarest class, or all zeros for a regression."""
+    if dataset.target.labels is None:
+        return np.zeros(inverse.max() + 1, dtype=int)
+    codes = dataset.target.values[rows]
+    rarity = np.argsort(np.argsort(np.bincount(codes), kind="stable"))
+    return pd.Series(rarity[codes]).groupby(inverse).min().to_numpy()
+
+
+def _past(dataset: Dataset, units: Any, rows: Rows, scored: Rows, gap: float) -> Rows:
+    """Those of `rows` that a model scored on `scored` may train on."""
+    if not len(scored):
+        return scored
+    earlier = rows[dataset.times[rows] < dataset.times[scored].min() - gap]
+    return earlier[~np.isin(units[earlier], units[scored])]
+
+
+class Folds:
+    """The search rows' folds. An index past `count` is a fold of a reshuffled repeat."""
+
+    def __init__(self, dataset: Dataset, split: Split, cv: Any, seed: int) -> None:
+        self.dataset, self.split, self.seed = dataset, split, seed
+        self._repeats: dict[int, list[tuple[Rows, Rows]]] = {}
+        self.can_repeat = isinstance(cv, int)
+        if not len(split.search):
+            raise self._too_few(cv)
+        if not self.can_repeat:
+            self._repeats[0] = self._from_splitter(cv, split.search)
+        self.count: int = cv if self.can_repeat else len(self._repeats[0])
+        if len(np.unique(split.units[split.search])) < self.count and self.can_repeat:
+            raise self._too_few(cv)
+        for train, scored in self:
+            if len(train) < LEAST_FOLD_ROWS or not len(scored):
+                raise self._too_few(cv)
+
+    def __iter__(self) -> Any:
+        return (self[index] for index in range(self.count))
+
+    def __getitem__(self, index: int) -> tuple[Rows, Rows]:
+        repeat, fold = divmod(index, self.count)
+        if repeat not in self._repeats:
+            cut = self._shuffled if self.dataset.times is None else self._forward
+            self._repeats = {0: self._repeats[0]} if repeat else {}
+            self._repeats[repeat] = cut(self.split.search, repeat)
+        return self._repeats[repeat][fold]
+
+    def _too_few(self, cv: Any) -> InputError:
+        what, remedy = "distinct rows", "Add rows, or lower cv or holdout."
+        if self.dataset.groups is not None:
+            what = "groups"
+        if self.dataset.times is not None:
+            what, remedy = "distinct times", "Lower cv, holdout or data.gap."
+            if self.dataset.groups is not None:
+                remedy += " If the same groups recur over time, remove data.group."
+        return InputError(f"Too few {what} for a holdout and cv={cv}. {remedy}")
+
+    def _from_splitter(self, splitter: Any, rows: Rows) -> list[tuple[Rows, Rows]]:
+        data = self.dataset
+        if data.times is not None:
+            rows = rows[np.argsort(data.times[rows], kind="stable")]
+        groups = None if data.groups is None else data.groups[rows]
+        try:
+            cuts = list(splitter.split(data.features.iloc[rows], data.target.values[rows], groups))
+        except ValueError as error:
+            raise InputError(f"The rows cannot be cut into folds: {error}") from None
+        return [(rows[train], rows[scored]) for train, scored in cuts]
+
+    def _shuffled(self, rows: Rows, repeat: int) -> list[tuple[Rows, Rows]]:
+        rng = np.random.default_rng([self.seed, repeat])
+        if self.dataset.groups is not None:
+            kind = GroupKFold if self.dataset.target.labels is None else StratifiedGroupKFold
+            splitter = kind(self.count, shuffle=True, random_state=int(rng.integers(2**31)))
+            return self._from_splitter(splitter, rows)
+        distinct, inverse = np.unique(self.split.units[rows], return_inverse=True)
+        strata = _unit_classes(self.dataset, inverse, rows)
+        dealt = np.empty(len(distinct), dtype=int)
+        dealt[np.lexsort((rng.random(len(distinct)), strata))] = np.arange(len(distinct))
+        folds = dealt[inverse] % self.count
+        return [(rows[folds != fold], rows[folds == fold]) for fold in range(self.count)]
+
+    def _forward(self, rows: Rows, repeat: int) -> list[tuple[Rows, Rows]]:
+        times = self.dataset.times[rows]
+        shift = np.random.default_rng([self.seed, repeat]).uniform(-0.5, 0.5) if repeat else 0.0
+        shares = (np.arange(1, self.count + 1) + shift) / (self.count + 1)
+        starts = np.quantile(times, shares, method="higher")
+        if len(np.unique([times.min(), *starts])) <= self.count:
+            # Many rows share a timestamp, so the periods are cut by distinct times.
+            starts = np.quantile(np.unique(times), shares, method="higher")
+        periods = np.searchsorted(starts, times, side="right") - 1
+        blocks = [rows[periods == fold] for fold in range(self.count)]
+        return [(_past(self.dataset, self.split.units, rows, b, self.split.gap), b) for b in blocks]

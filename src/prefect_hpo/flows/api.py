@@ -1,0 +1,64 @@
+"""`tune` and `minimize`: a whole search from one call."""
+
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+from prefect_hpo.flows.prefect_server import prefect_api, wait_for_api
+from prefect_hpo.flows.results import MinimizeResult, SearchResult, TuneResult
+from prefect_hpo.flows.summary import as_text
+from prefect_hpo.study.loading import load_function_study, load_study
+from prefect_hpo.study.schema import FunctionStudy, Study
+
+
+def tune(study: Any, *, progress: bool = True, **options: Any) -> TuneResult:
+    """Search for a table's best model, score it on a holdout and register it.
+
+    `study` is a study file, its contents, a `Study`, or a table: a frame, a path or a URL.
+    `options` are the study file's keys, and override it. Those of `data` and `budget` may be
+    given directly, as in `tune(frame, name="churn", target="Churn", timeout="5m")`.
+
+    Raises `InputError` before the search, and `SearchError` if it cannot be finished.
+    """
+    return cast(TuneResult, _run_and_sum_up(load_study(study, **options), progress))
+
+
+def minimize(
+    objective: Callable[..., Any] | str,
+    space: Mapping[str, Any] | None = None,
+    *,
+    progress: bool = True,
+    **options: Any,
+) -> MinimizeResult:
+    """Search for the parameters at which `objective(params)` is lowest.
+
+    The objective runs in worker processes. It returns a number, or a dict with the number under
+    `value` and measures for `objectives` and `constraints` beside it. It may also take `budget`,
+    the total to train up to; `checkpoint`, a dict that it fills and gets back when training
+    continues; and `fold`, the number of a noisy repeat. `options` are as for `tune`.
+    """
+    study = load_function_study(objective, space=space, **options)
+    return cast(MinimizeResult, _run_and_sum_up(study, progress))
+
+
+def _run_and_sum_up(study: Study | FunctionStudy, progress: bool) -> SearchResult:
+    result = run_study(study, progress=progress)
+    if progress:
+        print(f"\n{as_text(result)}", file=sys.stderr)
+    return result
+
+
+def run_study(study: Study | FunctionStudy, *, progress: bool) -> SearchResult:
+    began = time.monotonic()
+    # The server starts first, and boots while the table is read and the workers start.
+    with prefect_api():
+        from prefect_hpo.flows.session import open_session
+        from prefect_hpo.flows.strategy_flows import make_plan, strategy_flow
+
+        plan = make_plan(study)
+        with open_session(plan, shows_progress=progress) as session:
+            wait_for_api()
+            result = strategy_flow(plan.strategy_name)(session)
+    result.seconds = time.monotonic() - began
+    return result

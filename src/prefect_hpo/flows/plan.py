@@ -1,0 +1,168 @@
+"""A study made ready to run: its problem, its strategy, its limits and the workers' work."""
+
+import platform
+import time
+import uuid
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any, ClassVar, Literal
+
+from mlflow import MlflowClient
+
+from prefect_hpo.flows.results import SearchResult
+from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY, find, make_strategy, split_spec
+from prefect_hpo.hpo_strategies.search import Limits
+from prefect_hpo.hpo_strategies.strategy import Strategy
+from prefect_hpo.study.ledger import Ledger, Trial
+from prefect_hpo.study.problem import Problem
+from prefect_hpo.study.schema import SearchSettings
+from prefect_hpo.study.space import Params
+from prefect_hpo.tracking.history import PastSearch, finished_runs, read_search
+from prefect_hpo.tracking.journal import Header
+from prefect_hpo.tracking.precedents import load_precedents
+from prefect_hpo.tracking.run_writer import RunWriter
+from prefect_hpo.tracking.store import connect, find_experiment
+from prefect_hpo.tracking.trial_runs import score_key
+from prefect_hpo.training.pool import LocalPool, core_count
+from prefect_hpo.training.work import Work
+
+DEFAULT_TRIALS = 50
+DEFAULT_TIMEOUT = 300.0
+REMEMBERED_SEARCHES = 5
+_RECORDED_PACKAGES = ("prefect-hpo", "prefect", "mlflow", "scikit-learn", "numpy", "pandas")
+
+
+class Plan(ABC):
+    """Making one refuses all bad input that can be found without a fit.
+
+    A subclass sets `work`, `metric_name` and, through `_settle`, the problem.
+    """
+
+    kind: ClassVar[Literal["table", "function"]]
+    sign: ClassVar[int]
+    work: Work
+    metric_name: str
+    problem: Problem
+
+    def __init__(self, study: SearchSettings) -> None:
+        self.study = study
+        self.created = time.time()
+        self.search_id = uuid.uuid4().hex
+        self.strategy_name, options = split_spec(study.strategy or DEFAULT_STRATEGY)
+        entry = find(self.strategy_name)
+        entry.options(options)
+        self.strategy_spec = {"name": self.strategy_name, **options}
+        self.needs: str = getattr(entry.load(), "needs", "fits")
+        self.is_bounded: bool = getattr(entry.load(), "bounded", False)
+        budget = study.budget
+        if not (budget.trials or budget.timeout or self.is_bounded):
+            budget = budget.model_copy(
+                update={"trials": DEFAULT_TRIALS, "timeout": DEFAULT_TIMEOUT}
+            )
+        self.trials = budget.trials
+        target = None if budget.target is None else self.sign * budget.target
+        self.limits = Limits(budget.timeout, budget.trial_timeout, budget.patience, target)
+
+    @cached_property
+    def client(self) -> MlflowClient:
+        return connect()
+
+    @cached_property
+    def history(self) -> list[PastSearch]:
+        """The study's latest searches, newest first."""
+        most = REMEMBERED_SEARCHES if self.study.warm_start else 1
+        runs = finished_runs(self.client, self.study.name, self.kind, most)
+        return [search for run in runs if (search := read_search(self.client, run))]
+
+    def _settle(self, problem: Problem) -> None:
+        """Complete the problem with what every study sets, and try the strategy on it."""
+        study = self.study
+        imported = [
+            precedent
+            for source in study.precedents
+            for precedent in load_precedents(
+                source, problem.space, folder=study.folder, client=lambda: self.client
+            )
+        ]
+        most = min(self.trials or float("inf"), problem.space.size)
+        self.problem = replace(
+            problem,
+            seed=study.seed,
+            trials=self.trials,
+            workers=int(min(study.workers or core_count(), most)),
+            precedents=(*problem.precedents, *imported),
+            objectives=tuple(study.objectives),
+            constraints=study.constraints,
+        )
+        self.strategy: Strategy = make_strategy(self.strategy_spec, self.problem)
+        find_experiment(self.client, study.name)
+
+    def header(self) -> Header:
+        problem = self.problem
+        versions = {name: version(name) for name in _RECORDED_PACKAGES}
+        return Header(
+            search_id=self.search_id,
+            name=self.study.name,
+            kind=self.kind,
+            started=time.time(),
+            strategy=self.strategy_spec,
+            metric=self.metric_name,
+            sign=self.sign,
+            seed=problem.seed,
+            trials=problem.trials,
+            workers=problem.workers,
+            folds=problem.folds,
+            resource=problem.resource,
+            objectives=list(problem.objectives),
+            constraints=dict(problem.constraints),
+            starts=list(problem.starts),
+            precedents=list(problem.precedents),
+            versions={"python": platform.python_version(), **versions},
+        )
+
+    def prepare(self, pool: LocalPool, resources: ExitStack) -> None:  # noqa: B027
+        """Checks that need a worker, and whatever should start before the search does."""
+
+    @abstractmethod
+    def own_params(self, params: Params, budget: int) -> dict[str, Any]:
+        """A configuration as the user's estimator or function takes it."""
+
+    @abstractmethod
+    def finish(
+        self, pool: LocalPool, writer: RunWriter, ledger: Ledger, after: object
+    ) -> SearchResult:
+        """Everything after the search. `after` is its last round, for the DAG's edge."""
+
+    def _common_fields(self, writer: RunWriter, ledger: Ledger, best: Trial) -> dict[str, Any]:
+        full, stages = self.problem.resource.high, ledger.schedule(best)
+        front = ledger.pareto_front() if self.problem.objectives else []
+        return {
+            "name": self.study.name,
+            "strategy": self.strategy_name,
+            "best_params": self.own_params(best.params, full),
+            "best_trial": best.number,
+            "trials": dict(ledger.counts),
+            "stopped_by": ledger.end_reason,
+            "run_id": writer.run_id,
+            "flow_run_id": writer.flow_run_id,
+            "tracking_uri": writer.tracking_uri,
+            "seconds": time.time() - self.created,
+            "measures": ledger.outcome(best).measures,
+            "pareto_front": [
+                {
+                    "trial": trial.number,
+                    "params": self.own_params(trial.params, full),
+                    score_key(writer.header): self.sign * (ledger.outcome(trial).loss or 0.0),
+                    **ledger.outcome(trial).measures,
+                }
+                for trial in front
+            ],
+            "schedule": [
+                {"until": budget, "params": self.own_params(params, budget)}
+                for params, budget in (stages if len(stages) > 1 else [])
+            ],
+            "findings": self.strategy.findings(),
+        }

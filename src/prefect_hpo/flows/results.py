@@ -1,0 +1,67 @@
+"""What a search gives back."""
+
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from prefect_hpo.study.dimensions import label
+
+
+@dataclass(kw_only=True)
+class SearchResult:
+    """`schedule` is set where parameters changed during training, as under `pbt`."""
+
+    name: str
+    strategy: str
+    best_params: dict[str, Any]
+    best_trial: int
+    trials: dict[str, int]
+    stopped_by: str
+    run_id: str
+    flow_run_id: str | None
+    tracking_uri: str
+    seconds: float
+    measures: dict[str, float] = field(default_factory=dict)
+    pareto_front: list[dict[str, Any]] = field(default_factory=list)
+    schedule: list[dict[str, Any]] = field(default_factory=list)
+    findings: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def to_json(self) -> str:
+        return json.dumps({each.name: _plain(getattr(self, each.name)) for each in fields(self)})
+
+
+@dataclass(kw_only=True)
+class MinimizeResult(SearchResult):
+    best_value: float
+
+
+@dataclass(kw_only=True)
+class TuneResult(SearchResult):
+    """`cv_score` chose the winner, so it is optimistic; `holdout_score` is the honest figure."""
+
+    metric: str
+    task: str
+    rows: int
+    best_model: str
+    cv_score: float
+    holdout_score: float | None = None
+    holdout_interval: tuple[float, float] | None = None
+    dummy_score: float | None = None
+    model_uri: str | None = None
+    version: int | None = None
+    champion_version: int | None = None
+    champion_score: float | None = None
+    decision: str | None = None
+    promoted: bool = False
+    reason: str = "The study says `register: false`."
+    notes: list[str] = field(default_factory=list)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(each) for each in value]
+    return label(value)

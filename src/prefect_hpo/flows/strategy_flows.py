@@ -1,0 +1,71 @@
+"""A named Prefect flow for each strategy."""
+
+from functools import cache
+from typing import Any
+
+from prefect import Flow, flow
+from prefect.context import FlowRunContext
+from prefect.runtime import flow_run
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from prefect_hpo.flows.function_plan import FunctionPlan
+from prefect_hpo.flows.plan import Plan
+from prefect_hpo.flows.results import SearchResult
+from prefect_hpo.flows.running import run_search
+from prefect_hpo.flows.session import Session, open_session
+from prefect_hpo.hpo_strategies.catalog import find, split_spec
+from prefect_hpo.study.errors import InputError
+from prefect_hpo.study.loading import load_study
+from prefect_hpo.study.schema import FunctionStudy, Study
+
+
+def make_plan(study: Study | FunctionStudy) -> Plan:
+    if isinstance(study, FunctionStudy):
+        return FunctionPlan(study)
+    from prefect_hpo.flows.table_plan import TablePlan
+
+    return TablePlan(study)
+
+
+@cache
+def strategy_flow(name: str) -> Flow[..., SearchResult]:
+    def search(study: Any) -> SearchResult:
+        _require_threads()
+        if isinstance(study, Session):
+            return run_search(study)
+        with open_session(make_plan(_with_strategy(study, name))) as session:
+            return run_search(session)
+
+    # These make `prefect_hpo.flows.<name>` the flow's entry point in a deployment.
+    search.__name__ = search.__qualname__ = name
+    search.__module__ = "prefect_hpo.flows"
+    return flow(
+        name=f"hpo-{name.replace('_', '-')}",
+        description=f"{find(name).summary}. `study` is a study file's path, or its contents.",
+        flow_run_name=_run_name,
+        persist_result=False,
+        validate_parameters=False,
+    )(search)
+
+
+def _with_strategy(source: Any, name: str) -> Study:
+    """The study under the flow's strategy. Its options stay if it names the same one."""
+    study = load_study(source)
+    is_same = study.strategy is not None and split_spec(study.strategy)[0] == name
+    return study if is_same else study.model_copy(update={"strategy": name})
+
+
+def _run_name() -> str:
+    study = flow_run.get_parameters().get("study")
+    if isinstance(study, Session):
+        return f"{study.plan.study.name}-{study.plan.search_id[:6]}"
+    return flow_run.get_name() or "search"
+
+
+def _require_threads() -> None:
+    context = FlowRunContext.get()
+    if context is not None and not isinstance(context.task_runner, ThreadPoolTaskRunner):
+        raise InputError(
+            f"A search cannot run on {type(context.task_runner).__name__}: its tasks share one "
+            "coordinator, and hand fits to worker processes. Remove it, and set `workers`."
+        )

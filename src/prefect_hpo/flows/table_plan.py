@@ -1,0 +1,238 @@
+"""The plan for tuning a model on a table."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from mlflow.exceptions import MlflowException
+from prefect.blocks.system import Secret
+
+from prefect_hpo import tasks
+from prefect_hpo.data.identity import fingerprint
+from prefect_hpo.data.reading import read_table
+from prefect_hpo.flows.plan import Plan
+from prefect_hpo.flows.prefect_server import wait_for_api
+from prefect_hpo.flows.results import TuneResult
+from prefect_hpo.flows.warm_start import WarmStart
+from prefect_hpo.registry.fresh_process import FreshProcess
+from prefect_hpo.registry.versions import CHAMPION, Registry
+from prefect_hpo.study.dimensions import Choice
+from prefect_hpo.study.errors import InputError, SearchError, unknown
+from prefect_hpo.study.ledger import Ledger
+from prefect_hpo.study.models import MODEL_KEY, ModelChoice, with_space
+from prefect_hpo.study.problem import Problem
+from prefect_hpo.study.schema import Study
+from prefect_hpo.study.sources import describe
+from prefect_hpo.study.space import Params
+from prefect_hpo.study.starts import complete_start, space_of_starts
+from prefect_hpo.tasks.table import PreparedTable
+from prefect_hpo.tracking.history import PastSearch, read_search
+from prefect_hpo.tracking.journal import DataRecord, Header
+from prefect_hpo.tracking.run_writer import RunWriter
+from prefect_hpo.training.measures import MEASURES
+from prefect_hpo.training.pool import LocalPool
+from prefect_hpo.training.resources import choose_resource
+from prefect_hpo.training.table_work import TableWork
+
+REHEARSAL_SECONDS = 10.0
+# Sizes that a trained network's weights fix, though they are ranges.
+_STRUCTURAL_RANGES = ("max_bins", "n_components")
+
+
+class TablePlan(Plan):
+    kind = "table"
+    sign = -1
+    study: Study
+    work: TableWork
+
+    def __init__(self, study: Study) -> None:
+        super().__init__(study)
+        for name in (measures := tuple(dict.fromkeys([*study.objectives, *study.constraints]))):
+            if name not in MEASURES:
+                raise unknown("objective or constraint", name, MEASURES)
+        data = study.data
+        unparsed = [*data.drop, *filter(None, [data.id, data.group])]
+        rows = read_table(
+            data.source, data.read, folder=study.folder, as_text=unparsed, secret=self._secret
+        )
+        self.table = table = PreparedTable(study, rows, self._earlier_identity)
+        self.metric_name = table.metric.name
+        if self.needs == "folds" and not table.folds.can_repeat:
+            raise InputError(f"{self.strategy_name} reshuffles the folds, so cv must be a number.")
+        models = self._manual_models() if self.strategy_name == "manual" else table.models
+        resource, growth = choose_resource(self.needs, study.budget, models, table.folds)
+        self._count = growth.parameter if growth else None
+        if self._count:
+            models = ModelChoice(
+                [replace(m, space=m.space.without(self._count)) for m in models.models.values()]
+            )
+        self.models = models
+        self.work = TableWork(table.metric, table.folds, models, resource, growth, measures)
+        structural = frozenset(
+            name
+            for name, each in models.space.dimensions.items()
+            if isinstance(each, Choice) or name.endswith(_STRUCTURAL_RANGES) or self._in_head(name)
+        )
+        problem = Problem(
+            models.space, resource=resource, folds=table.folds.count, structural=structural
+        )
+        self._settle(self._with_starts(problem))
+
+    @staticmethod
+    def _secret(name: str) -> str:
+        wait_for_api()
+        block: Any = Secret.load(name, _sync=True)  # type: ignore[call-arg]
+        return str(block.get())
+
+    def _in_head(self, name: str) -> bool:
+        """Whether a parameter belongs to a Pipeline's step before the one that trains in steps."""
+        return self._count is not None and not name.startswith(self._count.rpartition("__")[0])
+
+    def _earlier_identity(self) -> list[str]:
+        data = self.history[0].header.data if self.history else None
+        return data.identity_columns if data else []
+
+    def _manual_models(self) -> ModelChoice:
+        """With no space of the user's, a manual search may set any parameter to anything."""
+        choice, models = self.table.models, []
+        named = [choice.named_in(start) for start in self.study.start]
+        for model in choice.models.values():
+            if model.has_default_space or not model.space.dimensions:
+                own = [params for owner, params in named if owner is model]
+                defaults = model.estimator.get_params()
+                model = with_space(model, space_of_starts(own, defaults))
+            models.append(model)
+        return ModelChoice(models)
+
+    def _with_starts(self, problem: Problem) -> Problem:
+        """The user's starting points, then earlier winners, then each preset's defaults."""
+        models, starts = self.models, []
+        for start in self.study.start:
+            model, own = models.named_in(start)
+            own.pop(self._count or "", None)
+            defaults = (
+                model.defaults if self.strategy_name != "manual" else model.estimator.get_params()
+            )
+            starts.append(models.qualify(model, complete_start(model.space, own, defaults)))
+        problem = replace(problem, starts=tuple(starts))
+        if self.study.warm_start and not self.is_bounded:
+            warm = WarmStart(models.space, self._translate)
+            problem = warm.applied_to(problem, self._champion_first(), self.trials)
+        defaults_first = [
+            models.qualify(model, model.space.adapt(model.defaults))
+            for model in models.models.values()
+            if (model.has_default_space and not self.is_bounded)
+            or not (model.space.free or self.study.start)
+        ]
+        return replace(problem, starts=(*problem.starts, *defaults_first))
+
+    def _champion_first(self) -> list[PastSearch]:
+        champion = Registry(self.client, self.study.name).aliased(CHAMPION)
+        if champion is None or "hpo.decision" not in champion.tags:
+            return self.history
+        others = [each for each in self.history if each.run.info.run_id != champion.run_id]
+        try:
+            search = read_search(self.client, self.client.get_run(str(champion.run_id)))
+        except MlflowException:
+            search = None
+        return [search, *others] if search else others
+
+    def _translate(self, header: Header, params: Params) -> Params | None:
+        name, own = header.models[0], dict(params)
+        if len(header.models) > 1:
+            name = str(own.pop(MODEL_KEY))
+            own = {key.removeprefix(f"{name}."): value for key, value in own.items()}
+        if (model := self.models.models.get(name)) is None:
+            return None
+        if header.count_parameter:
+            own[header.count_parameter] = header.resource.high
+        # A parameter that was not searched then was at its default.
+        return self.models.qualify(model, model.space.adapt({**model.defaults, **own}))
+
+    def header(self) -> Header:
+        table = self.table
+        record = DataRecord(
+            source=describe(self.study.data.source),
+            target=table.dataset.target.name,
+            task=table.dataset.target.task,
+            rows=len(table.dataset),
+            holdout_rows=len(table.folds.split.holdout),
+            fingerprint=fingerprint(table.row_hashes()),
+            identity_columns=table.identity_columns,
+        )
+        added = {"models": list(self.models.models), "count_parameter": self._count, "data": record}
+        return super().header().model_copy(update=added)
+
+    def prepare(self, pool: LocalPool, resources: ExitStack) -> None:
+        if not self.study.registers:
+            return
+        self._fresh = resources.enter_context(FreshProcess())
+        for model in self.models.models.values():
+            if model.preset is not None and model.has_default_space:
+                continue
+            params = self.models.qualify(model, model.space.adapt(model.defaults))
+            limit = min(self.limits.trial_timeout or REHEARSAL_SECONDS, REHEARSAL_SECONDS)
+            try:
+                cause = pool.call("why_unsaveable", params, limit=limit)
+            except SearchError:
+                continue  # A fit that hangs or crashes is the search's to deal with.
+            if cause is not None:
+                raise InputError(
+                    f"The model {model.name} cannot be saved once fitted ({cause}). Keep open "
+                    "files, locks, connections and generators out of its attributes."
+                )
+
+    def own_params(self, params: Params, budget: int) -> dict[str, Any]:
+        own = self.models.pick(params)[1]
+        return {**own, self._count: budget} if self._count else own
+
+    def finish(
+        self, pool: LocalPool, writer: RunWriter, ledger: Ledger, after: object
+    ) -> TuneResult:
+        table, split = self.table, self.table.folds.split
+        best = ledger.ranked()[0]
+        outcome: dict[str, Any] = {}
+        if len(split.holdout):
+            refitted = tasks.refit(pool, ledger, split.search, after=after)
+            assessed = tasks.score_holdout(table, ledger, refitted)
+            best, challenger = refitted.trial, assessed.challenger
+            outcome = {
+                "holdout_score": challenger.holdout.value,
+                "holdout_interval": challenger.holdout.interval(),
+                "dummy_score": challenger.dummy_score,
+            }
+        writer.catch_up()
+        if self.study.registers:
+            if self.study.refit == "all":
+                refitted = tasks.refit(pool, ledger, np.arange(len(table.dataset)), best, assessed)
+            registered = tasks.register(table, writer, self._fresh, refitted, assessed)
+            outcome |= {
+                "version": registered.version,
+                "model_uri": f"models:/{self.study.name}/{registered.version}",
+                "champion_version": registered.champion_version,
+                "champion_score": registered.verdict.champion_score,
+                "decision": registered.verdict.decision,
+                "promoted": registered.verdict.promotes,
+                "reason": registered.verdict.reason,
+            }
+        result = TuneResult(
+            **self._common_fields(writer, ledger, best),
+            **outcome,
+            metric=self.metric_name,
+            task=table.dataset.target.task,
+            rows=len(table.dataset),
+            best_model=self.models.pick(best.params)[0].name,
+            cv_score=-(ledger.outcome(best).loss or 0.0),
+            notes=table.notes,
+        )
+        low, high = result.holdout_interval or (None, None)
+        scores = ("cv_score", "holdout_score", "dummy_score", "champion_score")
+        writer.annotate(
+            {name: getattr(result, name) for name in scores}
+            | {"holdout_low": low, "holdout_high": high},
+            tags={
+                f"hpo.{name}": getattr(result, name) for name in ("decision", "reason", "version")
+            },
+        )
+        return result

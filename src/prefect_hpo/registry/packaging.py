@@ -1,0 +1,122 @@
+"""Saves a predictor as a plain MLflow model, with the record of what it was trained on."""
+
+import io
+import pickle
+import sys
+import tempfile
+import warnings
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+import numpy as np
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import AnyType
+from pydantic import BaseModel
+
+from prefect_hpo.data import columns, predictor
+from prefect_hpo.data.predictor import Predictor
+
+MODEL_FORMAT = 1
+RECORD_FILE = "hpo.json"
+ROWS_FILE = "trained_rows.npz"
+_ALWAYS_REQUIRED = ("mlflow", "cloudpickle", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy")
+
+
+class ModelRecord(BaseModel):
+    """What the gate must know to compare a later model with this one."""
+
+    format: int = MODEL_FORMAT
+    target: str
+    task: str
+    identity_columns: list[str]
+    group: str | None
+    time: str | None
+    trained_until: float | None
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """A model's record, and the identities and group hashes of the rows that it trained on."""
+
+    record: ModelRecord
+    identities: Any
+    groups: Any
+
+    def save(self, folder: Path) -> None:
+        (folder / RECORD_FILE).write_text(self.record.model_dump_json(indent=2), encoding="utf-8")
+        np.savez(folder / ROWS_FILE, identities=self.identities, groups=self.groups)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Lineage":
+        record = ModelRecord.model_validate_json((folder / RECORD_FILE).read_bytes())
+        with np.load(folder / ROWS_FILE) as rows:
+            return cls(record, rows["identities"], rows["groups"])
+
+
+class _ImportNoter(pickle.Unpickler):
+    """Notes the packages that a pickle needs, as it loads."""
+
+    def __init__(self, pickled: bytes) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self.packages: set[str] = set()
+
+    def find_class(self, module: str, name: str) -> Any:
+        self.packages.add(module.partition(".")[0])
+        found = super().find_class(module, name)
+        if name != "subimport":
+            return found
+
+        def import_for_carried_code(imported: str) -> Any:
+            self.packages.add(imported.partition(".")[0])
+            return found(imported)
+
+        return import_for_carried_code
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """A predictor as a worker pickled it, and as it loads here."""
+
+    pickled: bytes
+    predictor: Predictor
+    packages: frozenset[str]
+
+    @classmethod
+    def load(cls, pickled: bytes) -> "FittedModel":
+        noter = _ImportNoter(pickled)
+        return cls(pickled, Predictor(**noter.load()), frozenset(noter.packages))
+
+    def requirements(self) -> list[str]:
+        """Listed here, because MLflow takes seconds to infer them."""
+        names = list(_ALWAYS_REQUIRED)
+        if others := self.packages - {*_ALWAYS_REQUIRED, "sklearn", *sys.stdlib_module_names}:
+            providers = metadata.packages_distributions()
+            names += sorted({name for package in others for name in providers.get(package, ())})
+        return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]
+
+
+def save_model(fitted: FittedModel, lineage: Lineage, folder: Path) -> None:
+    # Typed columns would make MLflow refuse or truncate valid rows; the model checks them itself.
+    inputs = Schema([ColSpec(AnyType(), name, required=False) for name in fitted.predictor.schema])
+    method = ParamSchema([ParamSpec("method", "string", "predict")])
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+        # An input example would put a user's rows into the registry.
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
+        pickled = Path(scratch, "fitted.pickle")
+        pickled.write_bytes(fitted.pickled)
+        mlflow.pyfunc.save_model(
+            str(folder),
+            python_model=str(Path(__file__).with_name("served_model.py")),
+            artifacts={
+                "fitted": str(pickled),
+                "columns": columns.__file__,
+                "predictor": predictor.__file__,
+            },
+            signature=ModelSignature(inputs, params=method),
+            pip_requirements=fitted.requirements(),
+        )
+    lineage.save(folder)

@@ -1,0 +1,125 @@
+"""Builds a study from its file and from the options of a command or a call."""
+
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from prefect_hpo.study.errors import InputError, unknown
+from prefect_hpo.study.schema import Budget, DataSpec, FunctionStudy, Study
+
+STUDY_SUFFIXES = (".yaml", ".yml")
+
+
+def load_study(source: Any, **options: Any) -> Study:
+    """A study from a study file, its contents or a table. `options` override its settings.
+
+    Keys of `data` and `budget` may be given directly, as in `target="y", trials=20`.
+    """
+    subject = "The study"
+    if isinstance(source, Study):
+        given = {key: getattr(source, name) for key, name in _set_fields(source)}
+    elif isinstance(source, Mapping):
+        given = dict(source)
+    elif is_study_file(source):
+        path = Path(source).expanduser().resolve()
+        subject = path.name
+        given = {"name": _name_from(path.stem), "folder": ".", **_read(path)}
+        given["folder"] = str(path.parent / str(given["folder"]))
+    else:
+        given = {"data": {"source": source}}
+        if options.get("target") is None and "data" not in options:
+            raise InputError("Name the column to predict: --target COL, or target= in Python.")
+    given = _with_options(given, options, Study.key_names(), data=DataSpec, budget=Budget)
+    given["folder"] = str(Path(given.get("folder", ".")).resolve())
+    if "name" not in given:
+        given["name"] = _default_name(given.get("data"))
+    return Study.parse(given, subject)
+
+
+def load_function_study(objective: Any, **options: Any) -> FunctionStudy:
+    if isinstance(objective, str):
+        objective = import_object(objective, ".")
+    if not callable(objective):
+        raise InputError("The objective must be a function that takes a dict of parameters.")
+    name = _name_from(getattr(objective, "__name__", type(objective).__name__))
+    given = {"objective": objective, "name": name, "folder": str(Path.cwd())}
+    given = _with_options(given, options, FunctionStudy.key_names(), budget=Budget)
+    return FunctionStudy.parse(given, "minimize")
+
+
+def is_study_file(source: Any) -> bool:
+    return isinstance(source, str | Path) and str(source).lower().endswith(STUDY_SUFFIXES)
+
+
+def import_object(path: str, folder: str) -> Any:
+    """The object at `package.module.name` or `module:name`. The module may lie in `folder`."""
+    if (folder := str(Path(folder).resolve())) not in sys.path:
+        sys.path.append(folder)
+    try:
+        return resolve_name(path)
+    except Exception as error:
+        raise InputError(
+            f"Cannot import {path!r}: {error}. Check the spelling, and that the module is "
+            f"installed or lies in {folder}."
+        ) from None
+
+
+def _set_fields(study: Study) -> list[tuple[str, str]]:
+    pairs = zip(Study.key_names(), Study.model_fields, strict=True)
+    return [(key, name) for key, name in pairs if name in study.model_fields_set]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content = YAML(typ="safe", pure=True).load(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except YAMLError as error:
+        # The parser's own message quotes the line, which may hold a password.
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        problem = str(getattr(error, "problem", "it is not saved as UTF-8")).split(" with value")[0]
+        raise InputError(f"{path.name}{place} is not valid YAML: {problem}.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path.name} must hold settings, at least data.source and data.target.")
+    return content
+
+
+def _with_options(
+    given: dict[str, Any], options: Mapping[str, Any], keys: list[str], **groups: Any
+) -> dict[str, Any]:
+    homes = {key: group for group, kind in reversed(groups.items()) for key in kind.key_names()}
+    for key, value in options.items():
+        if key not in keys and key not in homes:
+            raise unknown("option", key, [*keys, *homes])
+        if value is None:
+            continue
+        if key in groups or key in homes:
+            group, update = (key, value) if key in groups else (homes[key], {key: value})
+            parts = (given.get(group) or {}, update)
+            if not all(isinstance(part, Mapping | groups[group]) for part in parts):
+                raise InputError(
+                    f"{group} must hold settings, such as {groups[group].key_names()[0]}."
+                )
+            given[group] = dict(parts[0]) | dict(parts[1])
+        else:
+            given[key] = value
+    return given
+
+
+def _default_name(data: Any) -> str:
+    source = data.get("source") if isinstance(data, Mapping) else getattr(data, "source", None)
+    if not isinstance(source, str | Path):
+        # Two unrelated frames under one made-up name would compete for one champion.
+        raise InputError('Give the study a name, such as name="churn". It names the model.')
+    return _name_from(Path(str(source).partition("?")[0].rpartition(":")[2]).stem)
+
+
+def _name_from(text: str) -> str:
+    return re.sub(r"[^\w .-]+", "_", text)[:100].strip(" .-_") or "study"

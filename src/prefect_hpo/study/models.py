@@ -1,0 +1,197 @@
+"""The study's models, from presets, import paths or objects, and the one space over them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from prefect_hpo.study.dimensions import Choice, Dimension, Range, label
+from prefect_hpo.study.errors import InputError, unknown
+from prefect_hpo.study.loading import import_object
+from prefect_hpo.study.presets import PRESETS, Encoding, Preset
+from prefect_hpo.study.schema import Study
+from prefect_hpo.study.settings import Settings
+from prefect_hpo.study.space import Params, Space
+from prefect_hpo.study.space_spec import parse_space
+
+MODEL_KEY = "model"
+
+
+class ModelSpec(Settings):
+    name: Any
+    space: dict[str, Any] | None = None
+    preprocess: bool | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    """An unfitted estimator. `defaults` holds the values of parameters that a search leaves."""
+
+    name: str
+    estimator: Any
+    encoding: Encoding
+    space: Space
+    defaults: dict[str, Any]
+    preset: Preset | None = None
+    has_default_space: bool = False
+
+
+class ModelChoice:
+    """With several models, `model` picks one and its parameters are named `<model>.<name>`."""
+
+    def __init__(self, models: list[Model]) -> None:
+        self.models = {model.name: model for model in models}
+        self.space = models[0].space if len(models) == 1 else self._joined_space()
+
+    def _joined_space(self) -> Space:
+        dimensions: dict[str, Dimension] = {MODEL_KEY: Choice(list(self.models))}
+        conditions = {}
+        for model in self.models.values():
+            for name, dimension in model.space.dimensions.items():
+                parents = self.qualify(model, model.space.conditions[name])
+                dimensions[f"{model.name}.{name}"] = dimension
+                conditions[f"{model.name}.{name}"] = {**parents, MODEL_KEY: [model.name]}
+        return Space(dimensions, conditions)
+
+    def qualify(self, model: Model, own: Mapping[str, Any]) -> dict[str, Any]:
+        """A model's own parameters under the names that the joined space uses."""
+        if len(self.models) == 1:
+            return dict(own)
+        return {MODEL_KEY: model.name} | {f"{model.name}.{n}": value for n, value in own.items()}
+
+    def pick(self, params: Params) -> tuple[Model, dict[str, Any]]:
+        """The model that a configuration names, and the arguments for its `set_params`."""
+        if len(self.models) == 1:
+            return next(iter(self.models.values())), self.space.resolve(params)
+        model = self.models[str(params[MODEL_KEY])]
+        own = {n.removeprefix(f"{model.name}."): v for n, v in params.items() if n != MODEL_KEY}
+        return model, model.space.resolve(own)
+
+    def named_in(self, start: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
+        """The model and own parameters of a starting point as users write it."""
+        own = dict(start)
+        name = own.pop(MODEL_KEY, None) if len(self.models) > 1 else next(iter(self.models))
+        if name not in self.models:
+            raise unknown("`model` of a starting point:", name, self.models)
+        return self.models[name], own
+
+
+def model_specs(study: Study) -> list[ModelSpec]:
+    """The study's models as a list, with import paths replaced by what they name."""
+    items = study.model if isinstance(study.model, list | tuple) else [study.model]
+    if not items:
+        raise InputError(f"`model` is empty. Name at least one, such as {next(iter(PRESETS))}.")
+    specs = []
+    for item in items:
+        spec = ModelSpec.parse(item if isinstance(item, Mapping) else {"name": item}, "model")
+        if not (isinstance(spec.name, str) and spec.name in PRESETS):
+            spec = spec.model_copy(update={"name": _estimator(spec.name, study.folder)})
+        specs.append(spec)
+    return specs
+
+
+def _estimator(given: Any, folder: str) -> Any:
+    if isinstance(given, str) and not {".", ":"} & set(given):
+        raise unknown("model", given, PRESETS)
+    found = import_object(given, folder) if isinstance(given, str) else given
+    try:
+        estimator = clone(
+            found() if isinstance(found, type) or not hasattr(found, "fit") else found
+        )
+        get_tags(estimator)
+    except Exception as error:
+        raise InputError(
+            f"The model {label(given)!r} is not a usable scikit-learn estimator: {error}"
+        ) from None
+    if not hasattr(estimator, "predict"):
+        raise InputError(
+            f"The model {label(given)!r} cannot predict. Use a classifier or regressor."
+        )
+    return estimator
+
+
+def takes_raw_columns(spec: ModelSpec) -> bool:
+    """Whether the model does its own preprocessing, as one that holds a Pipeline is taken to."""
+    if spec.preprocess is not None or isinstance(spec.name, str):
+        return spec.preprocess is False
+    parts = [spec.name, *spec.name.get_params().values()]
+    return any(isinstance(part, Pipeline | ColumnTransformer) for part in parts)
+
+
+def build_models(
+    specs: list[ModelSpec], study: Study, *, classifies: bool, rows: int, width: int
+) -> ModelChoice:
+    """`rows` and `width` are the size of the smallest training fold, which bounds some spaces."""
+    models: list[Model] = []
+    for spec in specs:
+        if isinstance(spec.name, str):
+            model = _from_preset(spec.name, classifies, rows, width)
+        else:
+            model = _from_estimator(spec.name)
+        if takes_raw_columns(spec):
+            model = replace(model, encoding="raw")
+        if spec.space is not None or study.space is not None:
+            model = with_space(model, {**(study.space or {}), **(spec.space or {})})
+        if any(other.name == model.name for other in models):
+            model = replace(model, name=f"{model.name}_{len(models) + 1}")
+        _make_repeatable(model, study)
+        models.append(model)
+    return ModelChoice(models)
+
+
+def with_space(model: Model, spec: Mapping[str, Any]) -> Model:
+    known = model.estimator.get_params()
+    for name in spec:
+        # A step that the space replaces has parameters that the present one may lack.
+        if name not in known and not any(name.startswith(f"{step}__") for step in spec):
+            raise unknown(f"parameter of {model.name}:", name, known)
+    return replace(model, space=parse_space(spec, model.defaults), has_default_space=False)
+
+
+def _from_estimator(estimator: Any) -> Model:
+    last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
+    encoding: Encoding = "one_hot" if get_tags(estimator).input_tags.allow_nan else "filled"
+    return Model(type(last).__name__, estimator, encoding, Space({}), estimator.get_params())
+
+
+def _from_preset(name: str, classifies: bool, rows: int, width: int) -> Model:
+    preset = PRESETS[name]
+    if preset.extra and find_spec(preset.extra) is None:
+        raise InputError(f"The {name} preset needs an extra: install prefect-hpo[{preset.extra}].")
+    estimator = import_object(preset.classifier if classifies else preset.regressor, ".")
+    estimator = estimator(**preset.fixed)
+    spec = preset.space if classifies else preset.regressor_space or preset.space
+    defaults = estimator.get_params() | preset.first
+    space = parse_space(spec)
+    if "n_neighbors" in spec:
+        fitting = Range(1, min(spec["n_neighbors"]["high"], rows), log=True, integer=True)
+        space = Space({**space.dimensions, "n_neighbors": fitting})
+    # These two defaults are words; the search starts from the numbers that they stand for.
+    if defaults.get("max_features") == "sqrt":
+        defaults["max_features"] = width**-0.5
+    if defaults.get("gamma") == "scale":
+        defaults["gamma"] = 1 / width
+    return Model(name, estimator, preset.encoding, space, defaults, preset, True)
+
+
+def _make_repeatable(model: Model, study: Study) -> None:
+    """Seeds the estimator, and keeps it from drawing a validation set across time."""
+    for name, value in model.estimator.get_params().items():
+        own_name = name.rpartition("__")[2]
+        if own_name == "random_state" and value is None:
+            model.estimator.set_params(**{name: study.seed})
+        if own_name == "early_stopping" and study.data.time is not None:
+            searched = model.space.dimensions.get(name)
+            if value is True or (
+                searched and (searched.contains(True) or searched.contains("auto"))
+            ):
+                raise InputError(
+                    f"{name} scores on shuffled rows, so with data.time it would train on the "
+                    "future. Turn it off, and search the number of iterations."
+                )
+            model.estimator.set_params(**{name: False})

@@ -1,0 +1,134 @@
+"""The study file's schema, which the command and the Python functions share."""
+
+import re
+from typing import Annotated, Any, Final, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
+
+from prefect_hpo.study.durations import Seconds, to_seconds
+from prefect_hpo.study.precedent_sources import PrecedentSource
+from prefect_hpo.study.problem import ResourceKind
+from prefect_hpo.study.settings import Settings
+from prefect_hpo.study.sources import ReadOptions, SqlSource
+
+STUDY_FORMAT: Final = 1
+Task = Literal["binary", "multiclass", "regression"]
+Names = Annotated[
+    list[str], BeforeValidator(lambda given: [given] if isinstance(given, str | int) else given)
+]
+
+
+class DataSpec(Settings):
+    source: Any = Field(repr=False, description="A file, glob, URL, SQL source or module:function")
+    target: str = Field(description="The column to predict")
+    task: Task | Literal["classification"] | None = None
+    positive: str | bool | None = Field(None, description="The class that f1 and the like are for")
+    id: str | None = Field(None, description="The column that identifies a row for good")
+    group: str | None = Field(None, description="Rows of one group stay on one side of each split")
+    time: str | None = Field(None, description="Splits train on the past and score on what follows")
+    gap: float | str | None = Field(None, description="Time left out before each scored period")
+    weight: str | None = None
+    drop: Names = []
+    read: ReadOptions = ReadOptions()
+
+    @field_validator("source")
+    @classmethod
+    def _read_source(cls, source: Any) -> Any:
+        if isinstance(source, dict):
+            return SqlSource.parse(source, "an SQL source")
+        if source is None or isinstance(source, list | int | float):
+            raise ValueError("give one file, glob, URL, SQL source or module:function.")
+        return str(source) if hasattr(source, "__fspath__") else source
+
+    @model_validator(mode="after")
+    def _check_gap(self) -> Self:
+        if self.gap is not None and (self.time is None or to_seconds(self.gap) < 0):
+            raise ValueError("gap needs a `time` column, and cannot be negative.")
+        return self
+
+
+class Budget(Settings):
+    trials: PositiveInt | None = None
+    timeout: Seconds | None = None
+    trial_timeout: Seconds | None = None
+    patience: PositiveInt | None = Field(None, description="Trials without a new best score")
+    target: float | None = Field(None, description="A score that is good enough")
+    resource: ResourceKind | None = Field(None, description="What early stopping rations")
+    min_budget: PositiveInt | None = None
+    max_budget: PositiveInt | None = None
+
+
+class Schedule(Settings):
+    cron: str | None = None
+    interval: Seconds | None = None
+    timezone: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.cron is None) == (self.interval is None):
+            raise ValueError("give either cron or interval.")
+        return self
+
+
+class SearchSettings(Settings):
+    """What searches over tables and over plain functions have in common."""
+
+    name: str = Field(description="Also names the MLflow experiment and the registered model")
+    space: dict[str, Any] | None = None
+    strategy: str | dict[str, Any] | None = None
+    start: list[dict[str, Any]] = Field([], description="Configurations to try first")
+    precedents: list[PrecedentSource] = []
+    objectives: Names = []
+    constraints: dict[str, float] = {}
+    budget: Budget = Budget()
+    workers: PositiveInt | None = Field(None, description="By default one per core")
+    seed: int = Field(0, ge=0, lt=2**31)
+    warm_start: bool = False
+    folder: str = Field(".", description="Where relative paths and local modules are found")
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        # MLflow puts the name into model URIs and filters, neither of which can escape it.
+        if not re.fullmatch(r"\w(?:[\w .-]{0,98}\w)?", name):
+            raise ValueError(
+                f"{name!r} cannot name a model. Use at most 100 letters, digits and "
+                "underscores, with spaces, dots or dashes between them."
+            )
+        return name
+
+
+class Study(SearchSettings):
+    """A search over a table, and what becomes of its best model."""
+
+    version: Literal[1] = Field(STUDY_FORMAT, description="The study file's format")
+    data: DataSpec
+    model: Any = "hist_gradient_boosting"
+    metric: Any = None
+    cv: Any = 5
+    holdout: float | str = 0.2
+    warm_start: bool = True
+    registers: bool = Field(True, alias="register")
+    refit: Literal["scored", "all"] | None = None
+    promote: Literal["auto", "manual"] = "auto"
+    margin: float = Field(0.0, ge=0, description="The gain that `better` must clearly exceed")
+    schedule: Schedule | None = None
+
+    @model_validator(mode="after")
+    def _check_splits(self) -> Self:
+        if not hasattr(self.cv, "get_n_splits") and not (type(self.cv) is int and self.cv >= 2):
+            raise ValueError("cv must be a number of folds, 2 or more, or a splitter object.")
+        if isinstance(self.holdout, str):
+            if self.data.time is None or to_seconds(self.holdout) <= 0:
+                raise ValueError("holdout is a share such as 0.2 or, with data.time, a span.")
+        elif not 0 <= self.holdout < 1:
+            raise ValueError("holdout is a share of the rows below 1, such as 0.2.")
+        elif self.holdout == 0 and self.registers:
+            raise ValueError("a model is registered on its holdout score: set `register: false`.")
+        return self
+
+
+class FunctionStudy(SearchSettings):
+    """A search for the parameters at which a function is lowest."""
+
+    objective: Any

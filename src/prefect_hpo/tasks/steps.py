@@ -1,0 +1,70 @@
+"""The loop's steps as Prefect tasks. They run in the flow's process; workers do the fitting."""
+
+from functools import partial
+from queue import SimpleQueue
+
+from prefect import get_run_logger, task
+from prefect.futures import PrefectFuture
+
+from prefect_hpo.hpo_strategies import loop
+from prefect_hpo.hpo_strategies.loop import Round
+from prefect_hpo.hpo_strategies.search import Search
+from prefect_hpo.training.pool import LocalPool
+
+# Without `persist_result=False`, Prefect would hash every argument to look for a cached result.
+
+
+@task(persist_result=False)
+def sample(search: Search, after: Round | None = None) -> Round | None:
+    """Ask the strategy for its next job. `after` draws the edge from the round before."""
+    return loop.sample(search)
+
+
+@task(persist_result=False, task_run_name="train {sampled.job.trial}")
+def train(search: Search, pool: LocalPool, sampled: Round) -> Round:
+    """Fit the job in a worker, and while jobs are short, the next ones too."""
+    trained = loop.train(
+        search, sampled, lambda job: pool.fit(job, partial(search.interruption, job))
+    )
+    if trained.carried:
+        get_run_logger().info("Carried %d short jobs.", len(trained.carried) + 1)
+    return trained
+
+
+@task(persist_result=False, task_run_name="evaluate {trained.job.trial}")
+def evaluate(search: Search, trained: Round) -> Round:
+    """Check the scores and write them to the journal, from which MLflow is written."""
+    evaluated = loop.evaluate(search, trained)
+    for job in (*evaluated.carried, evaluated.job):
+        if error := search.ledger.results[job.number].error:
+            get_run_logger().warning("Trial %d failed. %s", job.trial, error)
+    return evaluated
+
+
+@task(persist_result=False, task_run_name="prune {evaluated.job.trial}")
+def prune(search: Search, pool: LocalPool, evaluated: Round) -> Round:
+    """Tell the strategy the result, and free the checkpoints of the trials that it drops."""
+    return loop.prune(search, evaluated, pool.free)
+
+
+class TaskSteps:
+    """Runs the loop as a DAG. Each `train` waits for its worker on a thread of its own."""
+
+    def __init__(self, search: Search, pool: LocalPool) -> None:
+        self._search, self._pool = search, pool
+        self._finished: SimpleQueue[PrefectFuture[Round]] = SimpleQueue()
+
+    def sample(self, after: Round | None) -> Round | None:
+        return sample(self._search, after)
+
+    def train(self, sampled: Round) -> None:
+        train.submit(self._search, self._pool, sampled).add_done_callback(self._finished.put)
+
+    def wait(self) -> Round:
+        return self._finished.get().result()
+
+    def evaluate(self, trained: Round) -> Round:
+        return evaluate(self._search, trained)
+
+    def prune(self, evaluated: Round) -> Round:
+        return prune(self._search, self._pool, evaluated)

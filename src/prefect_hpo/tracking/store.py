@@ -1,0 +1,95 @@
+"""The connection to MLflow: the configured server, or else an embedded SQLite store."""
+
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import mlflow
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, Run
+from mlflow.exceptions import MlflowException
+
+from prefect_hpo.study.errors import InputError
+from prefect_hpo.study.home import home
+
+RUNS_PER_PAGE = 1000
+
+
+def embedded_uri() -> str:
+    path = home() / "mlflow.db"
+    if not path.exists():
+        with FileLock(home("locks") / "mlflow-store.lock"):
+            if not path.exists():
+                _create_store(path)
+    return f"sqlite:///{path}"
+
+
+def _create_store(path: Path) -> None:
+    # A store that is killed halfway through its migrations never opens, so it is built aside.
+    from mlflow.store.db.utils import _initialize_tables
+    from sqlalchemy import create_engine, event
+
+    draft = path.with_suffix(".draft")
+    draft.unlink(missing_ok=True)
+    engine = create_engine(f"sqlite:///{draft}")
+    event.listen(engine, "connect", lambda db, _: db.execute("PRAGMA synchronous=OFF"))
+    _initialize_tables(engine)
+    with engine.connect() as connection:
+        # Readers such as the UI then never block a search's writes.
+        connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+    engine.dispose()
+    draft.rename(path)
+
+
+def is_embedded() -> bool:
+    return not mlflow.is_tracking_uri_set()
+
+
+def connect() -> MlflowClient:
+    for name in ("mlflow", "alembic"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    return MlflowClient(embedded_uri() if is_embedded() else mlflow.get_tracking_uri())
+
+
+def public_uri(client: MlflowClient) -> str:
+    """The tracking URI without credentials."""
+    return re.sub(r"(?<=://)[^/]*@", "", str(client.tracking_uri).partition("?")[0])
+
+
+def find_experiment(client: MlflowClient, name: str) -> Experiment | None:
+    experiment = client.get_experiment_by_name(name)
+    if experiment is not None and experiment.lifecycle_stage != "active":
+        raise InputError(
+            f"The MLflow experiment {name!r} was deleted, and its name stays taken. Choose another "
+            f"name, or run: mlflow experiments restore -x {experiment.experiment_id}"
+        )
+    return experiment
+
+
+def ensure_experiment(client: MlflowClient, name: str) -> str:
+    if (experiment := find_experiment(client, name)) is not None:
+        return str(experiment.experiment_id)
+    # A database has no artifact store of its own, and MLflow would use the working directory.
+    is_database = str(client.tracking_uri).startswith(("sqlite", "postgresql", "mysql", "mssql"))
+    location = (home("artifacts") / name).as_uri() if is_database else None
+    tags = {"mlflow.experimentKind": "custom_model_development"}
+    try:
+        return client.create_experiment(name, location, tags)
+    except MlflowException:
+        if (experiment := find_experiment(client, name)) is None:
+            raise
+        return str(experiment.experiment_id)
+
+
+def all_runs(client: MlflowClient, experiment_id: str, where: str) -> Iterator[Run]:
+    """Every matching run, newest first. One call to `search_runs` gives only a page."""
+    token = None
+    while True:
+        page = client.search_runs(
+            [experiment_id], where, max_results=RUNS_PER_PAGE, page_token=token
+        )
+        yield from page
+        if not (token := page.token):
+            return

@@ -1,0 +1,111 @@
+"""Fits one configuration on some rows, from nothing or from an earlier fit."""
+
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.pipeline import Pipeline
+
+from prefect_hpo.data.dataset import Dataset
+from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.splits import Rows
+from prefect_hpo.study.models import Model
+from prefect_hpo.training.encoding import make_encoder, text_columns
+from prefect_hpo.training.growth import Growth, grow, library_of
+
+CALIBRATION_FOLDS = 3
+
+
+@dataclass
+class Fit:
+    """A predictor with the parameters and the number of iterations that it has had."""
+
+    predictor: Predictor
+    params: dict[str, Any]
+    iterations: int = 0
+
+
+class TrainingRows:
+    """Rows encoded for one model, which any number of its configurations can train on."""
+
+    def __init__(self, dataset: Dataset, model: Model, rows: Rows) -> None:
+        self.model = model
+        target = dataset.target
+        self.blank = Predictor(dataset.schema, model.encoding == "raw", labels=target.labels)
+        self.x = self.blank.inputs(dataset.features.iloc[rows])
+        self._categories = list(range(len(text_columns(self.x))))
+        # Boosting libraries refuse many column names; a user's own class may rely on them.
+        keeps_names = model.preset is None and not library_of(model.estimator)
+        self.blank.encoder = make_encoder(model.encoding, self.x, keeps_names=keeps_names)
+        if self.blank.encoder is not None:
+            self.x = self.blank.encoder.fit_transform(self.x)
+        self.weights = None if dataset.weights is None else dataset.weights[rows]
+        self.y = target.values[rows]
+        if target.labels is not None:
+            self.blank.fitted_codes, positions = np.unique(self.y, return_inverse=True)
+            self.blank.coded = library_of(final_step(model.estimator)) == "xgboost"
+            self.y = positions if self.blank.coded else target.labels[self.y]
+        elif model.preset and model.preset.scales_target:
+            self.blank.target_scale = centre, spread = self.y.mean(), self.y.std() or 1.0
+            self.y = (self.y - centre) / spread
+
+    def _new(self, params: dict[str, Any]) -> Predictor:
+        predictor = copy(self.blank)
+        predictor.estimator = clone(self.model.estimator)
+        if self.model.encoding == "native" and self._categories:
+            predictor.estimator.set_params(categorical_features=self._categories)
+        # Cloned, because a parameter may itself be an estimator that fitting would change.
+        predictor.estimator.set_params(**clone(params, safe=False))
+        return predictor
+
+    def _weighting(self, estimator: Any) -> dict[str, Any]:
+        if self.weights is None:
+            return {}
+        prefix = ""
+        while isinstance(estimator, Pipeline):
+            prefix, estimator = f"{prefix}{estimator.steps[-1][0]}__", estimator[-1]
+        return {f"{prefix}sample_weight": self.weights}
+
+    def fit(self, params: dict[str, Any]) -> Fit:
+        predictor = self._new(params)
+        predictor.estimator.fit(self.x, self.y, **self._weighting(predictor.estimator))
+        return Fit(predictor, params)
+
+    def grow(self, params: dict[str, Any], growth: Growth, total: int, earlier: Fit | None) -> Fit:
+        """Train up to `total` iterations. An `earlier` fit is continued in place."""
+        fit = earlier or Fit(self._new(params), params)
+        whole, x = fit.predictor.estimator, self.x
+        if changed := {k: v for k, v in params.items() if repr(v) != repr(fit.params.get(k))}:
+            whole.set_params(**changed)
+            # A network keeps its old learning rate until its optimiser is made again.
+            vars(final_step(whole)).pop("_optimizer", None)
+        if type(whole) is Pipeline and len(whole) > 1:
+            head = whole[:-1]
+            x = head.transform(x) if earlier else head.fit_transform(x, self.y)
+            whole.steps[:-1] = head.steps
+        arguments = self._weighting(final_step(whole))
+        if self.blank.labels is not None:
+            arguments["classes"] = np.unique(self.y)
+        grow(growth, final_step(whole), fit.iterations, total, x, self.y, **arguments)
+        return Fit(fit.predictor, params, total)
+
+    def add_probabilities(self, predictor: Predictor) -> None:
+        """Calibrates a preset that has only decision values. Its `predict` stays as it was."""
+        if predictor.labels is None or predictor.offers("predict_proba") or not self.model.preset:
+            return
+        _, codes, counts = np.unique(self.y, return_inverse=True, return_counts=True)
+        folds = np.argsort(np.argsort(codes, kind="stable")) % CALIBRATION_FOLDS
+        rare = counts[codes] < CALIBRATION_FOLDS
+        cuts = [
+            (np.flatnonzero((folds != fold) | rare), np.flatnonzero(folds == fold))
+            for fold in range(CALIBRATION_FOLDS)
+        ]
+        calibrated = CalibratedClassifierCV(clone(predictor.estimator), cv=cuts, ensemble=False)
+        predictor.calibrated = calibrated.fit(self.x, self.y, sample_weight=self.weights)
+
+
+def final_step(estimator: Any) -> Any:
+    return estimator[-1] if type(estimator) is Pipeline else estimator

@@ -1,0 +1,47 @@
+"""Jobs that call a user's function."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any
+
+from prefect_hpo.study.jobs import Job, Result
+from prefect_hpo.study.space import Space
+from prefect_hpo.training.work import Work
+
+OPTIONAL_ARGUMENTS = ("budget", "checkpoint", "fold")
+
+
+def arguments_taken(objective: Callable[..., Any]) -> set[str]:
+    """Which of the optional arguments the function names after its first."""
+    return set(list(inspect.signature(objective).parameters)[1:]) & set(OPTIONAL_ARGUMENTS)
+
+
+class FunctionWork(Work):
+    def __init__(self, objective: Callable[..., Any], space: Space) -> None:
+        self.objective = objective
+        self.space = space
+        self._taken = arguments_taken(objective)
+
+    def run(self, job: Job, checkpoint: Any) -> tuple[Result, Any]:
+        state = {} if checkpoint is None else checkpoint
+        answers = []
+        for fold in job.folds or (0,):
+            offered = {"budget": job.budget, "checkpoint": state, "fold": fold}
+            arguments = {name: offered[name] for name in self._taken}
+            answers.append(_numbers(self.objective(self.space.resolve(job.params), **arguments)))
+        losses = tuple(answer.pop("value") for answer in answers)
+        result = Result(sum(losses) / len(losses), losses, measures=answers[-1])
+        return result, state if "checkpoint" in self._taken else None
+
+
+def _numbers(answer: Any) -> dict[str, float]:
+    named = answer if isinstance(answer, Mapping) else {"value": answer}
+    if "value" not in named or not all(
+        isinstance(each, Real) or hasattr(each, "item") for each in named.values()
+    ):
+        raise TypeError(
+            "The objective must return a number, or a dict of numbers with the key 'value', "
+            f"not {answer!r:.100}."
+        )
+    return {str(k): float(v.item() if hasattr(v, "item") else v) for k, v in named.items()}

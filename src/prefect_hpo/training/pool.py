@@ -1,0 +1,142 @@
+"""Worker processes that can be killed one by one, so that a bad fit costs only its own trial."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import BrokenExecutor, Future, wait
+from pathlib import Path
+from queue import LifoQueue
+from typing import Any, Self, TypeVar
+
+import loky
+
+from prefect_hpo.study.errors import SearchError
+from prefect_hpo.study.jobs import Job, Result
+from prefect_hpo.training import worker
+
+POLL_SECONDS = 0.05
+_THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "LOKY_MAX_CPU_COUNT",
+)
+Answer = TypeVar("Answer")
+
+
+def core_count() -> int:
+    """The cores that this process may use, within a container's limit."""
+    return int(loky.cpu_count())
+
+
+class _Process:
+    """One worker, in an executor of its own: a crash breaks every process of an executor."""
+
+    def __init__(self, folder: Path, threads: int, quiet: bool) -> None:
+        limits = {name: os.environ.get(name, "") for name in _THREAD_LIMITS}
+        self.executor = loky.ProcessPoolExecutor(
+            max_workers=1,
+            initializer=worker.start,
+            initargs=(folder, os.getpid(), quiet),
+            env={
+                n: str(min(int(v), threads) if v.isdigit() else threads) for n, v in limits.items()
+            },
+        )
+        self.loaded: Future[int] = self.executor.submit(worker.load, folder)
+
+    def kill(self) -> None:
+        self.executor.shutdown(kill_workers=True)
+
+
+class LocalPool:
+    """Runs the snapshot in `folder`. `quiet` sends what workers print to a log file there."""
+
+    def __init__(self, folder: Path, workers: int, *, quiet: bool) -> None:
+        threads = max(core_count() // workers, 1)
+        self._folder = folder
+        self._spawn: Callable[[], _Process] = lambda: _Process(folder, threads, quiet)
+        self._closed = False
+        self._processes = [self._spawn() for _ in range(workers)]
+        self._idle: LifoQueue[int] = LifoQueue()
+        for slot in range(workers):
+            self._idle.put(slot)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        for process in self._processes:
+            process.kill()
+
+    def wait_until_ready(self) -> None:
+        for process in self._processes:
+            self._await_start(process)
+
+    def _await_start(self, process: _Process) -> None:
+        if (error := process.loaded.exception()) is not None:
+            raise SearchError(f"A worker could not load the study: {error}")
+
+    def fit(self, job: Job, interruption: Callable[[float], Result | None]) -> Result:
+        """Run a job on an idle worker. `interruption` is asked, by seconds run, to end it."""
+        began = time.perf_counter()
+
+        def crashed(cause: str) -> Result:
+            return Result(seconds=time.perf_counter() - began, error=cause)
+
+        return self._run(worker.run_job, (job,), interruption, crashed)
+
+    def call(self, method: str, *arguments: Any, limit: float | None = None) -> Any:
+        """Call a method of the work on an idle worker, or raise a `SearchError` with the cause."""
+
+        def overdue(seconds: float) -> tuple[Any, str | None] | None:
+            return (None, f"It took over {limit:g} s.") if limit and seconds > limit else None
+
+        answer, error = self._run(worker.call, (method, *arguments), overdue, lambda c: (None, c))
+        if error is not None:
+            raise SearchError(error.partition("\n\n")[0])
+        return answer
+
+    def _run(
+        self,
+        function: Callable[..., Answer],
+        arguments: tuple[Any, ...],
+        interruption: Callable[[float], Answer | None],
+        crashed: Callable[[str], Answer],
+    ) -> Answer:
+        slot = self._idle.get()
+        try:
+            process = self._processes[slot]
+            self._await_start(process)
+            began = time.perf_counter()
+            try:
+                running: Future[Answer] = process.executor.submit(
+                    function, self._folder, *arguments
+                )
+                while not wait([running], POLL_SECONDS).done:
+                    if (verdict := interruption(time.perf_counter() - began)) is not None:
+                        self._replace(slot)
+                        return verdict
+                return running.result()
+            except BrokenExecutor as error:
+                self._replace(slot)
+                codes = re.search(r"exit codes of the workers are \{(.*?)\}", str(error))
+                return crashed(f"The worker process died{f' with {codes[1]}' if codes else ''}.")
+        finally:
+            self._idle.put(slot)
+
+    def _replace(self, slot: int) -> None:
+        if self._closed:
+            raise SearchError("The workers were stopped.")
+        self._processes[slot].kill()
+        self._processes[slot] = self._spawn()
+
+    def free(self, jobs: Iterable[int]) -> None:
+        for number in jobs:
+            worker.checkpoint_path(self._folder, number).unlink(missing_ok=True)
