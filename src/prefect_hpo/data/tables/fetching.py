@@ -75,8 +75,8 @@ def _download(url: str) -> bytes:
         return bytes(response.read())
 
 
-def run_query(query: str, connection: str, folder: Path) -> tuple[list[str], Sequence[Any]]:
-    """The column names and rows that the database returns. Nothing is committed."""
+def database_url(connection: str, folder: Path) -> Any:
+    """The SQLAlchemy URL. A SQLite path starts at `folder`, and its file must exist."""
     import sqlalchemy
 
     url = sqlalchemy.make_url(connection)
@@ -86,6 +86,14 @@ def run_query(query: str, connection: str, folder: Path) -> tuple[list[str], Seq
         if not path.is_file():
             raise FileNotFoundError(f"the database file does not exist; paths start at {folder}")
         url = url.set(database=f"{prefix}{path}")
+    return url
+
+
+def run_query(query: str, connection: str, folder: Path) -> tuple[list[str], Sequence[Any]]:
+    """The column names and rows that the database returns. Nothing is committed."""
+    import sqlalchemy
+
+    url = database_url(connection, folder)
     with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as database:
         # Without parameters, neither ":name" nor "%" has a special meaning.
         result = database.execution_options(no_parameters=True).exec_driver_sql(query)
