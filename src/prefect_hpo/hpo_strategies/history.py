@@ -130,11 +130,13 @@ def normal_scores(losses: Floats) -> Floats:
 
 
 def _merged(precedents: Evidence, own: Evidence) -> Evidence:
+    from scipy.spatial.distance import cdist
+
     if not len(own):
         return precedents
     # Today's losses have their own scale. They are placed where the nearest precedents lie, so
     # that a few re-scored winners do not look like a sample of the whole space.
-    distances = np.linalg.norm(own.points[:, None] - precedents.points[None], axis=2)
+    distances = cdist(own.points, precedents.points)
     expected = precedents.losses[distances.argmin(axis=1)]
     spread = max(float(expected.std()), LEAST_SPREAD_BESIDE_PRECEDENTS)
     return Evidence(
