@@ -1,24 +1,32 @@
 """The tree-structured Parzen estimator (Bergstra and others, 2011), by Optuna."""
 
 import logging
+import math
 from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
 import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
 from optuna.trial import FrozenTrial, create_trial
 from pydantic import Field
 
 from prefect_hpo.hpo_strategies.history import History
 from prefect_hpo.hpo_strategies.sampler import Sampler
-from prefect_hpo.study.dimensions import Choice, Dimension
+from prefect_hpo.study.dimensions import Choice, Dimension, Range
 from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
 from prefect_hpo.study.space import Params, params_key
 
 MOST_EVIDENCE = 500
+# Only the best tenth counts as good, and more precedents would crowd today's trials out of it.
+MOST_PRECEDENTS = 40
 
 # Optuna announces each study that it creates, which here is one a suggestion.
 logging.getLogger("optuna.storages._in_memory").setLevel(logging.WARNING)
@@ -51,7 +59,8 @@ class Tpe(Sampler):
         self._storage = _GivenTrials()
 
     def suggest(self, history: History, rng: np.random.Generator) -> Params:
-        evidence = history.evidence(rng, self.options.startup).thinned(MOST_EVIDENCE)
+        evidence = history.evidence(rng, self.options.startup, MOST_PRECEDENTS)
+        evidence = evidence.thinned(MOST_EVIDENCE)
         if len(evidence) < self.options.startup:
             return self.space.sample(rng)
         # Running trials count as the worst so far, which keeps parallel workers apart.
@@ -94,6 +103,10 @@ class Tpe(Sampler):
             elif isinstance(dimension, Choice):
                 index = trial.suggest_categorical(name, range(dimension.size))
                 params[name] = dimension.values[index]
+            elif isinstance(whole := self._distributions[name], IntDistribution):
+                origin, step = _ruler(dimension)
+                count = trial.suggest_int(name, whole.low, whole.high, log=whole.log)
+                params[name] = dimension.snap(origin + step * count)
             else:
                 params[name] = dimension.from_unit(trial.suggest_float(name, 0, 1))
         return params
@@ -102,10 +115,26 @@ class Tpe(Sampler):
 def _distribution(dimension: Dimension) -> BaseDistribution:
     if isinstance(dimension, Choice):
         return CategoricalDistribution(range(dimension.size))
-    return FloatDistribution(0, 1)
+    if not _is_counted(dimension):
+        return FloatDistribution(0, 1)
+    first = int(dimension.low) if dimension.log else 0
+    return IntDistribution(first, first + int(dimension.size) - 1, dimension.log)
+
+
+def _is_counted(dimension: Range) -> bool:
+    """Modelled as continuous, a short range would get stuck. But Optuna's own take no prior."""
+    return dimension.size < math.inf and dimension.prior is None
+
+
+def _ruler(dimension: Range) -> tuple[float, float]:
+    """The origin and the step in which Optuna counts a discrete range."""
+    return (0 if dimension.log else dimension.low), dimension.step or 1
 
 
 def _encode(dimension: Dimension, value: Any) -> float:
     if isinstance(dimension, Choice):
         return dimension.index(value)
+    if _is_counted(dimension):
+        origin, step = _ruler(dimension)
+        return round(float(value - origin) / step)
     return min(max(dimension.to_unit(value), 0.0), 1.0)
