@@ -1,0 +1,85 @@
+"""Learns the score with a regression tree, and searches the boxes of its best leaves."""
+
+import numpy as np
+from pydantic import Field
+from sklearn.tree import DecisionTreeRegressor
+
+from prefect_hpo.hpo_strategies.history import Evidence, History
+from prefect_hpo.hpo_strategies.model_based.acquisition import neighbours
+from prefect_hpo.hpo_strategies.model_based.encoding import Encoding, Mask
+from prefect_hpo.hpo_strategies.model_based.precedent import MOST_EVIDENCE, PrecedentSampler
+from prefect_hpo.hpo_strategies.model_based.region import Region
+from prefect_hpo.hpo_strategies.model_based.surrogate import Observations
+from prefect_hpo.hpo_strategies.model_based.trees import TreeCommittee
+from prefect_hpo.study.space import Floats
+
+CANDIDATES_PER_BOX = 64
+RANKING_TREES = 8
+
+
+class PrecedentTree(PrecedentSampler):
+    class Options(PrecedentSampler.Options):
+        leaves: int = Field(16, ge=2, description="Most leaves in the tree")
+        boxes: int = Field(3, ge=1, description="Best leaves that are searched and reported")
+
+    options: Options
+
+    def propose(self, evidence: Evidence, pending: Floats, rng: np.random.Generator) -> Floats:
+        evidence = evidence.thinned(MOST_EVIDENCE)
+        seen = self.observations(evidence, pending)
+        # Random weights grow another tree each time, so that no one split settles the search.
+        weights = seen.weights * rng.exponential(size=len(evidence))
+        candidates = []
+        for box, members in self._best_leaves(seen, weights):
+            best = evidence.points[members][np.argsort(seen.targets[members])[:3]]
+            near = neighbours(self.encoding, best, CANDIDATES_PER_BOX, rng)
+            candidates += [box.draw(CANDIDATES_PER_BOX, rng), box.confine(near, rng)]
+        points = np.concatenate(candidates)
+        # One tree gives a whole box one value. A forest tells the points within it apart.
+        score = self.scorer(TreeCommittee(seen, rng, RANKING_TREES), seen.targets.min())
+        return points[np.argsort(-score(points))]
+
+    def _best_leaves(self, seen: Observations, weights: Floats) -> list[tuple[Region, Mask]]:
+        """The box of each, best first, and the rows that fall in it."""
+        model = DecisionTreeRegressor(
+            max_leaf_nodes=self.options.leaves, min_samples_leaf=2, random_state=0
+        )
+        features = np.ascontiguousarray(seen.features, np.float32)
+        tree = model.fit(features, seen.targets, weights, check_input=False).tree_
+        leaf_of_row = tree.apply(features)
+        leaves = sorted(np.unique(leaf_of_row), key=lambda leaf: tree.value[leaf, 0, 0])
+        found = []
+        for leaf in leaves[: min(self.options.boxes, max(len(leaves) // 2, 1))]:
+            members = leaf_of_row == leaf
+            found.append((_box(self.encoding, model, features[members.argmax()]), members))
+        return found
+
+    def findings(self, history: History) -> dict[str, str]:
+        evidence = self.evidence(history, np.random.default_rng(self.problem.seed))
+        if evidence is None:
+            return {}
+        seen = self.observations(evidence, self.encoding.points([]))
+        lines: list[str] = []
+        for box, members in self._best_leaves(seen, seen.weights):
+            beaten = (evidence.losses > np.median(evidence.losses[members])).mean()
+            lines.append(
+                f"{len(lines) + 1}. {'; '.join(box.limits()) or 'Anywhere'}: "
+                f"{members.sum()} results, whose median beats {beaten:.0%} of all {len(evidence)}."
+            )
+        return {"Where the best results lie": "\n".join(lines)}
+
+
+def _box(encoding: Encoding, model: DecisionTreeRegressor, member: Floats) -> Region:
+    """The cells that pass every split on the way to the leaf of `member`."""
+    kept = [np.ones(len(centres), bool) for centres in encoding.cells]
+    tree, node = model.tree_, 0
+    while (feature := tree.feature[node]) >= 0:
+        column, goes_left = encoding.owners[feature], member[feature] <= tree.threshold[node]
+        values = encoding.cells[column]
+        if encoding.is_choice[column]:
+            values = (np.flatnonzero(encoding.owners == column) == feature).astype(float)
+        # No cell is left where the split only tells an inactive parameter from an active one.
+        if (narrower := kept[column] & ((values <= tree.threshold[node]) == goes_left)).any():
+            kept[column] = narrower
+        node = (tree.children_left if goes_left else tree.children_right)[node]
+    return Region(encoding, kept)
