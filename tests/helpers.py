@@ -52,3 +52,12 @@ def trial_runs(client, result):
 
 def trial_params(run):
     return json.loads(run.data.tags["hpo.params"])
+
+
+def plan_for(table, **options):
+    """A checked study with its folds and work, short of any server or worker."""
+    from prefect_hpo.flows.strategy_flows import make_plan
+    from prefect_hpo.study.loading import load_study
+
+    defaults = {"name": "planned", "target": "target", "strategy": "random"}
+    return make_plan(load_study(table, **{**defaults, **options}))

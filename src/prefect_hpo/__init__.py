@@ -4,8 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from prefect_hpo.flows.aliases import promote, rollback
     from prefect_hpo.flows.api import minimize, tune
+    from prefect_hpo.flows.comparison import compare
     from prefect_hpo.flows.results import MinimizeResult, TuneResult
+    from prefect_hpo.flows.standing import status
     from prefect_hpo.study.errors import InputError, SearchError
     from prefect_hpo.study.schema import Study
 
@@ -15,7 +18,11 @@ __all__ = [
     "SearchError",
     "Study",
     "TuneResult",
+    "compare",
     "minimize",
+    "promote",
+    "rollback",
+    "status",
     "tune",
 ]
 
@@ -26,7 +33,11 @@ _MODULES = {
     "SearchError": "study.errors",
     "Study": "study.schema",
     "TuneResult": "flows.results",
+    "compare": "flows.comparison",
     "minimize": "flows.api",
+    "promote": "flows.aliases",
+    "rollback": "flows.aliases",
+    "status": "flows.standing",
     "tune": "flows.api",
 }
 

@@ -7,7 +7,7 @@ from types import FrameType
 
 import typer
 
-from prefect_hpo.cli import predict, strategies, tune, ui
+from prefect_hpo.cli import compare, predict, strategies, tune, ui
 
 app = typer.Typer(
     help="Tune models as Prefect flows, review them in MLflow, and serve the champion.",
@@ -17,7 +17,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (tune.tune, predict.predict, strategies.strategies, ui.ui):
+for command in (
+    tune.tune,
+    predict.predict,
+    status.status,
+    serve.serve,
+    deploy.deploy,
+    compare.compare,
+    strategies.strategies,
+    ui.ui,
+):
     app.command()(command)
 
 

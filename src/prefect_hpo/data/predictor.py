@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_DATE_PARTS = ("month", "day", "dayofweek")
+_DATE_PARTS = ("month", "day", "day_of_week")
 
 
 class Predictor:

@@ -6,7 +6,6 @@ from typing import Any
 from prefect_hpo.flows.plan import Plan
 from prefect_hpo.flows.results import MinimizeResult
 from prefect_hpo.flows.warm_start import WarmStart
-from prefect_hpo.study.dimensions import Choice
 from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.ledger import Ledger
 from prefect_hpo.study.problem import Problem, Resource
@@ -40,8 +39,8 @@ class FunctionPlan(Plan):
             raise InputError('The space is empty. Give one, such as {"x": {"low": 0, "high": 1}}.')
         self.work = FunctionWork(study.objective, space)
         starts = tuple(complete_start(space, start, {}) for start in study.start)
-        choices = frozenset(n for n, each in space.dimensions.items() if isinstance(each, Choice))
-        problem = Problem(space, resource=self._resource(study), starts=starts, structural=choices)
+        resource = self._resource(study)
+        problem = Problem(space, resource=resource, starts=starts, structural=space.kinds())
         if study.warm_start and not self.is_bounded:
             warm = WarmStart(space, lambda header, params: params)
             problem = warm.applied_to(problem, self.history, self.trials)

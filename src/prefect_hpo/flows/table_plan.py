@@ -2,32 +2,32 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from mlflow.exceptions import MlflowException
-from prefect.blocks.system import Secret
 
 from prefect_hpo import tasks
 from prefect_hpo.data.identity import fingerprint
 from prefect_hpo.data.reading import read_table
+from prefect_hpo.flows import warm_start
+from prefect_hpo.flows.changes import remember_rows
 from prefect_hpo.flows.plan import Plan
-from prefect_hpo.flows.prefect_server import wait_for_api
+from prefect_hpo.flows.provenance import study_digest
 from prefect_hpo.flows.results import TuneResult
-from prefect_hpo.flows.warm_start import WarmStart
+from prefect_hpo.flows.secret_blocks import load_secret
 from prefect_hpo.registry.fresh_process import FreshProcess
-from prefect_hpo.registry.versions import CHAMPION, Registry
-from prefect_hpo.study.dimensions import Choice
+from prefect_hpo.registry.versions import Registry
 from prefect_hpo.study.errors import InputError, SearchError, unknown
 from prefect_hpo.study.ledger import Ledger
-from prefect_hpo.study.models import MODEL_KEY, ModelChoice, with_space
+from prefect_hpo.study.models import ModelChoice, with_space
 from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.schema import Study
 from prefect_hpo.study.sources import describe
 from prefect_hpo.study.space import Params
 from prefect_hpo.study.starts import complete_start, space_of_starts
 from prefect_hpo.tasks.table import PreparedTable
-from prefect_hpo.tracking.history import PastSearch, read_search
+from prefect_hpo.tracking.attempts import schedule_tag
 from prefect_hpo.tracking.journal import DataRecord, Header
 from prefect_hpo.tracking.run_writer import RunWriter
 from prefect_hpo.training.measures import MEASURES
@@ -54,10 +54,11 @@ class TablePlan(Plan):
         data = study.data
         unparsed = [*data.drop, *filter(None, [data.id, data.group])]
         rows = read_table(
-            data.source, data.read, folder=study.folder, as_text=unparsed, secret=self._secret
+            data.source, data.read, folder=study.folder, as_text=unparsed, secret=load_secret
         )
         self.table = table = PreparedTable(study, rows, self._earlier_identity)
         self.metric_name = table.metric.name
+        self.digest = study_digest(study, list(table.dataset.schema))
         if self.needs == "folds" and not table.folds.can_repeat:
             raise InputError(f"{self.strategy_name} reshuffles the folds, so cv must be a number.")
         models = self._manual_models() if self.strategy_name == "manual" else table.models
@@ -69,21 +70,13 @@ class TablePlan(Plan):
             )
         self.models = models
         self.work = TableWork(table.metric, table.folds, models, resource, growth, measures)
-        structural = frozenset(
-            name
-            for name, each in models.space.dimensions.items()
-            if isinstance(each, Choice) or name.endswith(_STRUCTURAL_RANGES) or self._in_head(name)
+        structural = models.space.kinds().union(
+            n for n in models.space.dimensions if n.endswith(_STRUCTURAL_RANGES) or self._in_head(n)
         )
         problem = Problem(
             models.space, resource=resource, folds=table.folds.count, structural=structural
         )
         self._settle(self._with_starts(problem))
-
-    @staticmethod
-    def _secret(name: str) -> str:
-        wait_for_api()
-        block: Any = Secret.load(name, _sync=True)  # type: ignore[call-arg]
-        return str(block.get())
 
     def _in_head(self, name: str) -> bool:
         """Whether a parameter belongs to a Pipeline's step before the one that trains in steps."""
@@ -117,8 +110,16 @@ class TablePlan(Plan):
             starts.append(models.qualify(model, complete_start(model.space, own, defaults)))
         problem = replace(problem, starts=tuple(starts))
         if self.study.warm_start and not self.is_bounded:
-            warm = WarmStart(models.space, self._translate)
-            problem = warm.applied_to(problem, self._champion_first(), self.trials)
+            searches = warm_start.champion_first(
+                Registry(self.client, self.study.name), self.history
+            )
+            rows = len(self.table.dataset)
+            settling = warm_start.settling_trials(self.study, self.digest, rows, searches)
+            self.limits = replace(self.limits, settling=settling)
+            warm = warm_start.WarmStart(models.space, partial(warm_start.for_models, models))
+            problem = warm.applied_to(problem, searches, self.trials, is_short=bool(settling))
+            if settling:
+                return problem  # The full search has tried the defaults.
         defaults_first = [
             models.qualify(model, model.space.adapt(model.defaults))
             for model in models.models.values()
@@ -126,29 +127,6 @@ class TablePlan(Plan):
             or not (model.space.free or self.study.start)
         ]
         return replace(problem, starts=(*problem.starts, *defaults_first))
-
-    def _champion_first(self) -> list[PastSearch]:
-        champion = Registry(self.client, self.study.name).aliased(CHAMPION)
-        if champion is None or "hpo.decision" not in champion.tags:
-            return self.history
-        others = [each for each in self.history if each.run.info.run_id != champion.run_id]
-        try:
-            search = read_search(self.client, self.client.get_run(str(champion.run_id)))
-        except MlflowException:
-            search = None
-        return [search, *others] if search else others
-
-    def _translate(self, header: Header, params: Params) -> Params | None:
-        name, own = header.models[0], dict(params)
-        if len(header.models) > 1:
-            name = str(own.pop(MODEL_KEY))
-            own = {key.removeprefix(f"{name}."): value for key, value in own.items()}
-        if (model := self.models.models.get(name)) is None:
-            return None
-        if header.count_parameter:
-            own[header.count_parameter] = header.resource.high
-        # A parameter that was not searched then was at its default.
-        return self.models.qualify(model, model.space.adapt({**model.defaults, **own}))
 
     def header(self) -> Header:
         table = self.table
@@ -162,7 +140,7 @@ class TablePlan(Plan):
             identity_columns=table.identity_columns,
         )
         added = {"models": list(self.models.models), "count_parameter": self._count, "data": record}
-        return super().header().model_copy(update=added)
+        return super().header().model_copy(update={**added, "study_digest": self.digest})
 
     def prepare(self, pool: LocalPool, resources: ExitStack) -> None:
         if not self.study.registers:
@@ -203,8 +181,10 @@ class TablePlan(Plan):
                 "dummy_score": challenger.dummy_score,
             }
         writer.catch_up()
+        remember_rows(self.client, writer.run_id, table.row_hashes())
+        writer.annotate(tags=schedule_tag(self.study))
         if self.study.registers:
-            if self.study.refit == "all":
+            if self.study.refits_all:
                 refitted = tasks.refit(pool, ledger, np.arange(len(table.dataset)), best, assessed)
             registered = tasks.register(table, writer, self._fresh, refitted, assessed)
             outcome |= {

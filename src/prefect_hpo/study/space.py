@@ -107,6 +107,14 @@ class Space:
                 resolved[name] = dimension.options[dimension.index(value)]
         return resolved
 
+    def kinds(self) -> frozenset[str]:
+        """The choices among kinds of thing, such as layer sizes, as against lists of rates."""
+        return frozenset(
+            name
+            for name, each in self.dimensions.items()
+            if isinstance(each, Choice) and not any(isinstance(v, float) for v in each.values)
+        )
+
     def without(self, name: str) -> "Space":
         return Space({n: d for n, d in self.dimensions.items() if n != name}, self.conditions)
 
