@@ -1,9 +1,11 @@
 """What a search has tried so far, and the view of it that samplers learn from."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.study.problem import Problem
@@ -61,6 +63,10 @@ class _Level:
         ]
         self.params.append(params)
 
+    @property
+    def failed(self) -> NDArray[np.bool_]:
+        return np.isinf(self._rows[: len(self.params), -1])
+
     def evidence(self, rng: np.random.Generator) -> Evidence:
         rows, width = self._rows[: len(self.params)], len(self.problem.space.free)
         losses = _single_loss(rows[:, width:-1], rows[:, -1], rng)
@@ -102,6 +108,15 @@ class History:
         sizes = {budget: len(level.params) for budget, level in self._levels.items()}
         budget = max(sizes, key=lambda each: (min(sizes[each], enough), each), default=0)
         own = (self._levels.get(budget) or _Level(self.problem)).evidence(rng)
+        return self.beside_precedents(own, precedents)
+
+    def by_budget(self, rng: np.random.Generator) -> list[tuple[Evidence, NDArray[np.bool_]]]:
+        """The results at each budget, lowest first, and which of them are failures."""
+        levels = [self._levels[budget] for budget in sorted(self._levels)]
+        # Copies of one generator weigh several objectives alike at every budget.
+        return [(level.evidence(deepcopy(rng)), level.failed) for level in levels]
+
+    def beside_precedents(self, own: Evidence, precedents: int) -> Evidence:
         room = precedents - len(own)
         if not self.problem.precedents or room < 2:
             return own

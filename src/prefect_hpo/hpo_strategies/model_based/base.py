@@ -14,6 +14,7 @@ from prefect_hpo.hpo_strategies.model_based.acquisition import (
     maximise,
 )
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
+from prefect_hpo.hpo_strategies.model_based.pooling import pooled_evidence
 from prefect_hpo.hpo_strategies.model_based.surrogate import Observations, Surrogate, tamed
 from prefect_hpo.hpo_strategies.plain.random import sobol_point
 from prefect_hpo.hpo_strategies.sampler import Sampler
@@ -45,7 +46,7 @@ class ModelSampler(Sampler):
 
     def evidence(self, history: History, rng: np.random.Generator) -> Evidence | None:
         """`None` while the results are too few or all alike."""
-        evidence = history.evidence(rng, self.options.startup, self.most_precedents)
+        evidence = pooled_evidence(history, rng, self.most_precedents)
         enough = len(evidence) >= self.options.startup and np.ptp(evidence.losses) > 0
         return evidence if enough else None
 

@@ -16,7 +16,7 @@ from prefect_hpo.hpo_strategies.model_based.surrogate import LEAST_STD, Observat
 from prefect_hpo.study.space import Floats
 
 LEAST_NOISE = 1e-6
-MOST_EVALUATIONS = 20
+MOST_EVALUATIONS = 35
 USUAL_LENGTH = 0.25
 
 
@@ -121,6 +121,6 @@ def fit_kernel(features: Floats, targets: Floats, owners: NDArray[np.intp]) -> K
         jac=True,
         method="L-BFGS-B",
         bounds=(bounds - centre[:, None]) / spread[:, None],
-        options={"maxfun": MOST_EVALUATIONS, "ftol": 1e-4, "gtol": 0.05},
+        options={"maxfun": MOST_EVALUATIONS, "ftol": 1e-7, "gtol": 0.05},
     )
     return _kernel(centre + spread * found.x, owners)

@@ -7,7 +7,7 @@ from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
 from prefect_hpo.hpo_strategies.model_based.gaussian_process import GaussianProcess, fit_kernel
 from prefect_hpo.hpo_strategies.model_based.surrogate import Observations
 
-MOST_KERNEL_ROWS = 100
+MOST_KERNEL_ROWS = 120
 
 
 class Gp(BayesianSampler):

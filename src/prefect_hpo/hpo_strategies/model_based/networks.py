@@ -4,7 +4,6 @@ import numpy as np
 
 from prefect_hpo.hpo_strategies.model_based.surrogate import (
     FOLDS,
-    LEAST_STD,
     Observations,
     out_of_fold,
     training_rows,
@@ -22,7 +21,7 @@ class NetworkCommittee:
     """Each network has one tanh layer. Adam trains both layers; the output is then solved for."""
 
     def __init__(self, seen: Observations, rng: np.random.Generator, steps: int = 60) -> None:
-        features, targets, weights = seen.with_lies()
+        features, targets, weights = seen.features, seen.targets, seen.weights
         inputs = _inputs(features)
         self._seen = seen
         self._trained = training_rows(FOLDS, len(targets), rng)
@@ -40,8 +39,7 @@ class NetworkCommittee:
         return np.asarray(self._hidden(features) @ self._second)[..., 0]
 
     def predict(self, features: Floats) -> tuple[Floats, Floats]:
-        each = self._each(features)
-        return each.mean(axis=0), each.std(axis=0) + LEAST_STD
+        return self._seen.committee_prediction(features, self._each(features))
 
     def held_out(self) -> Floats:
         return out_of_fold(self._each(self._seen.features), self._trained)

@@ -15,10 +15,23 @@ from prefect_hpo.study.space import Floats
 
 MOST_EVIDENCE = 500
 TRIALS_WORTH_ALL_PRECEDENTS = 10
+TRIALS_TO_EVEN_ODDS = 30
 
 
 class PrecedentSampler(ModelSampler):
     most_precedents = MOST_EVIDENCE
+
+    def lesson(self, evidence: Evidence, rng: np.random.Generator) -> Evidence:
+        """The rows for one suggestion: ever more often, today's alone.
+
+        Today's results are scaled to the precedents near them, so beside those they could never
+        show that the precedents point to the wrong region altogether.
+        """
+        first, own = evidence.borrowed, len(evidence) - evidence.borrowed
+        alone = own >= self.options.startup and rng.random() < own / (own + TRIALS_TO_EVEN_ODDS)
+        if alone and np.ptp(losses := evidence.losses[first:]) > 0:
+            evidence = Evidence(evidence.params[first:], evidence.points[first:], losses)
+        return evidence.thinned(MOST_EVIDENCE)
 
     def observations(self, evidence: Evidence, pending: Floats) -> Observations:
         seen = super().observations(evidence, pending)

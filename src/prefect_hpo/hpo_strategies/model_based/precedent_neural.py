@@ -7,7 +7,7 @@ from prefect_hpo.hpo_strategies.history import Evidence
 from prefect_hpo.hpo_strategies.model_based.acquisition import neighbours
 from prefect_hpo.hpo_strategies.model_based.base import best_points
 from prefect_hpo.hpo_strategies.model_based.networks import NetworkCommittee
-from prefect_hpo.hpo_strategies.model_based.precedent import MOST_EVIDENCE, PrecedentSampler
+from prefect_hpo.hpo_strategies.model_based.precedent import PrecedentSampler
 from prefect_hpo.study.space import Floats
 
 STARTS = 16
@@ -22,7 +22,7 @@ class PrecedentNeural(PrecedentSampler):
     options: Options
 
     def propose(self, evidence: Evidence, pending: Floats, rng: np.random.Generator) -> Floats:
-        evidence = evidence.thinned(MOST_EVIDENCE)
+        evidence = self.lesson(evidence, rng)
         seen = self.observations(evidence, pending)
         training = min(LEAST_TRAINING_STEPS + len(evidence), MOST_TRAINING_STEPS)
         networks = NetworkCommittee(seen, rng, training)

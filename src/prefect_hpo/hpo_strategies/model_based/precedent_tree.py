@@ -7,7 +7,7 @@ from sklearn.tree import DecisionTreeRegressor
 from prefect_hpo.hpo_strategies.history import Evidence, History
 from prefect_hpo.hpo_strategies.model_based.acquisition import neighbours
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding, Mask
-from prefect_hpo.hpo_strategies.model_based.precedent import MOST_EVIDENCE, PrecedentSampler
+from prefect_hpo.hpo_strategies.model_based.precedent import PrecedentSampler
 from prefect_hpo.hpo_strategies.model_based.region import Region
 from prefect_hpo.hpo_strategies.model_based.surrogate import Observations
 from prefect_hpo.hpo_strategies.model_based.trees import TreeCommittee
@@ -25,7 +25,7 @@ class PrecedentTree(PrecedentSampler):
     options: Options
 
     def propose(self, evidence: Evidence, pending: Floats, rng: np.random.Generator) -> Floats:
-        evidence = evidence.thinned(MOST_EVIDENCE)
+        evidence = self.lesson(evidence, rng)
         seen = self.observations(evidence, pending)
         # Random weights grow another tree each time, so that no one split settles the search.
         weights = seen.weights * rng.exponential(size=len(evidence))

@@ -1,14 +1,17 @@
 """What the models of the loss have in common."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from prefect_hpo.hpo_strategies.model_based.encoding import Mask
 from prefect_hpo.study.space import Floats
 
 FOLDS = 4
+PENDING_REACH = (0.03, 0.5)
 LEAST_STD = 1e-6
 PLAIN_SHARE = 0.6
 
@@ -32,14 +35,23 @@ class Observations:
     weights: Floats
     pending: Floats
 
-    def with_lies(self) -> tuple[Floats, Floats, Floats]:
-        """Features, targets and weights in which each pending trial has done badly."""
-        count = len(self.pending)
-        return (
-            np.concatenate([self.features, self.pending]),
-            np.append(self.targets, np.full(count, np.quantile(self.targets, 0.75))),
-            np.append(self.weights, np.full(count, self.weights.max())),
-        )
+    def committee_prediction(self, features: Floats, each: Floats) -> tuple[Floats, Floats]:
+        """The mean and spread of `each`, with neither hope nor doubt near a pending trial.
+
+        A made-up result there would add to a committee's doubt, and so attract more trials.
+        """
+        mean, std = each.mean(axis=0), each.std(axis=0)
+        if len(self.pending):
+            scaled = cdist(features, self.pending) / self._reach
+            nearness = np.exp(-(scaled.min(axis=1) ** 2))
+            mean += nearness * np.maximum(self.targets.min() - mean, 0)
+            std *= 1 - nearness
+        return mean, std + LEAST_STD
+
+    @cached_property
+    def _reach(self) -> Floats:
+        """A pending trial claims more room the further it lies from every result."""
+        return np.asarray(cdist(self.pending, self.features).min(axis=1).clip(*PENDING_REACH))
 
 
 def training_rows(members: int, rows: int, rng: np.random.Generator) -> Mask:
@@ -49,7 +61,7 @@ def training_rows(members: int, rows: int, rng: np.random.Generator) -> Mask:
 
 def out_of_fold(predictions: Floats, trained: Mask) -> Floats:
     """For each row, the mean prediction of the members that did not train on it."""
-    return np.asarray(predictions.mean(axis=0, where=~trained[:, : predictions.shape[1]]))
+    return np.asarray(predictions.mean(axis=0, where=~trained))
 
 
 def standardised(values: Floats) -> Floats:

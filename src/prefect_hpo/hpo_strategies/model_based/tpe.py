@@ -18,6 +18,7 @@ from optuna.trial import FrozenTrial, create_trial
 from pydantic import Field
 
 from prefect_hpo.hpo_strategies.history import History
+from prefect_hpo.hpo_strategies.model_based.pooling import pooled_evidence
 from prefect_hpo.hpo_strategies.sampler import Sampler
 from prefect_hpo.study.dimensions import Choice, Dimension, Range
 from prefect_hpo.study.problem import Problem
@@ -59,8 +60,7 @@ class Tpe(Sampler):
         self._storage = _GivenTrials()
 
     def suggest(self, history: History, rng: np.random.Generator) -> Params:
-        evidence = history.evidence(rng, self.options.startup, MOST_PRECEDENTS)
-        evidence = evidence.thinned(MOST_EVIDENCE)
+        evidence = pooled_evidence(history, rng, MOST_PRECEDENTS).thinned(MOST_EVIDENCE)
         if len(evidence) < self.options.startup:
             return self.space.sample(rng)
         # Running trials count as the worst so far, which keeps parallel workers apart.

@@ -5,7 +5,6 @@ from sklearn import config_context
 from sklearn.tree import DecisionTreeRegressor
 
 from prefect_hpo.hpo_strategies.model_based.surrogate import (
-    LEAST_STD,
     Observations,
     out_of_fold,
     training_rows,
@@ -17,8 +16,8 @@ class TreeCommittee:
     """Calls scikit-learn's trees directly: its forests spend longer on checks than on fitting."""
 
     def __init__(self, seen: Observations, rng: np.random.Generator, trees: int = 16) -> None:
-        features, targets, weights = seen.with_lies()
-        features = np.ascontiguousarray(features, np.float32)
+        targets, weights = seen.targets, seen.weights
+        features = np.ascontiguousarray(seen.features, np.float32)
         self._seen = seen
         self._trained = training_rows(trees, len(targets), rng)
         state = np.random.RandomState(rng.bit_generator)
@@ -35,8 +34,7 @@ class TreeCommittee:
         return np.array([tree.predict(single).ravel() for tree in self._trees])
 
     def predict(self, features: Floats) -> tuple[Floats, Floats]:
-        each = self._each(features)
-        return each.mean(axis=0), each.std(axis=0) + LEAST_STD
+        return self._seen.committee_prediction(features, self._each(features))
 
     def held_out(self) -> Floats:
         return out_of_fold(self._each(self._seen.features), self._trained)
