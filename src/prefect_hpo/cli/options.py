@@ -1,11 +1,13 @@
 """Arguments and options that several commands take."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 Name = Annotated[str, Argument(metavar="NAME", help="The study, which names its model.")]
 Source = Annotated[str, Argument(metavar="STUDY.yaml|TABLE", help="A study file, or a table.")]
+StudyFiles = Annotated[list[Path], Argument(metavar="STUDY.yaml...", help="Study files.")]
 Target = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
 Models = Annotated[list[str] | None, Option(help="A preset or an import path. Repeat for several.")]
 Metric = Annotated[str | None, Option(help="A scikit-learn scorer, such as roc_auc.")]

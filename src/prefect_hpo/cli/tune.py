@@ -24,6 +24,9 @@ def tune(
     time: Annotated[str | None, Option(metavar="COL", help="Train on the past only.")] = None,
     group: Annotated[str | None, Option(metavar="COL", help="Keep groups on one side.")] = None,
     read: options.Read = None,
+    if_changed: Annotated[
+        bool, Option("--if-changed", help="Skip if the study and 98% of the rows are unchanged.")
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Search for the best model, score it and register it.
@@ -52,5 +55,5 @@ def tune(
             group=group,
             read=options.read_settings(read),
         )
-        result = api.run_study(study, progress=True)
+        result = api.run_study(study, progress=True, if_changed=if_changed)
     print(result.to_json() if as_json else f"\n{as_text(result)}")

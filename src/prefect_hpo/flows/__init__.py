@@ -1,4 +1,4 @@
-"""Prefect flows. Each strategy's flow has its name: `from prefect_hpo.flows import asha`."""
+"""Prefect flows: `retune`, and one for each strategy, as in `prefect_hpo.flows.asha`."""
 
 from typing import Any
 
@@ -8,6 +8,10 @@ quieten_libraries()
 
 
 def __getattr__(name: str) -> Any:
+    if name == "retune":
+        from prefect_hpo.flows.retuning import retune
+
+        return retune
     from prefect_hpo.hpo_strategies.catalog import catalog
 
     if name not in catalog():

@@ -49,16 +49,25 @@ def _run_and_sum_up(study: Study | FunctionStudy, progress: bool) -> SearchResul
     return result
 
 
-def run_study(study: Study | FunctionStudy, *, progress: bool) -> SearchResult:
+def run_study(
+    study: Study | FunctionStudy, *, progress: bool, if_changed: bool = False
+) -> SearchResult:
     began = time.monotonic()
     # The server starts first, and boots while the table is read and the workers start.
     with prefect_api():
         from prefect_hpo.flows.session import open_session
         from prefect_hpo.flows.strategy_flows import make_plan, strategy_flow
 
-        plan = make_plan(study)
-        with open_session(plan, shows_progress=progress) as session:
-            wait_for_api()
-            result = strategy_flow(plan.strategy_name)(session)
+        def search(plan: Any) -> SearchResult:
+            with open_session(plan, shows_progress=progress) as session:
+                wait_for_api()
+                return strategy_flow(plan.strategy_name)(session)
+
+        if isinstance(study, FunctionStudy):
+            result = search(make_plan(study))
+        else:
+            from prefect_hpo.flows.conduct import conduct
+
+            result = conduct(study, search, if_changed=if_changed)
     result.seconds = time.monotonic() - began
     return result

@@ -69,6 +69,10 @@ class EmbeddedServer:
         return f"{self.url}/api"
 
     @property
+    def is_full(self) -> bool:
+        return self._folder.name == "full"
+
+    @property
     def is_running(self) -> bool:
         return is_alive(self._process)
 

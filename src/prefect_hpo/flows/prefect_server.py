@@ -54,6 +54,11 @@ def wait_for_api() -> None:
         server.wait_until_ready()
 
 
+def has_lasting_server() -> bool:
+    """Whether the server outlives this run, and so can act on its events."""
+    return (server := _current.get()) is None or server.is_full
+
+
 def _embedded() -> EmbeddedServer:
     if home() not in _kept or not _kept[home()].is_running:
         # A proxy for the outside world cannot reach this machine's loopback.

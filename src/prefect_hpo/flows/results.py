@@ -59,6 +59,25 @@ class TuneResult(SearchResult):
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass(kw_only=True)
+class SkippedResult(TuneResult):
+    """A run that made no search. It has the usual fields, with `None` for what only one gives."""
+
+    strategy: Any
+    metric: Any
+    task: Any
+    rows: Any
+    best_params: Any = None
+    best_trial: Any = None
+    best_model: Any = None
+    cv_score: Any = None
+    trials: dict[str, int] = field(
+        default_factory=lambda: {"complete": 0, "pruned": 0, "failed": 0}
+    )
+    stopped_by: str = "skipped"
+    decision: str | None = "skipped"
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): _plain(each) for key, each in value.items()}

@@ -27,14 +27,20 @@ def make_plan(study: Study | FunctionStudy) -> Plan:
     return TablePlan(study)
 
 
+def search_in_flow(plan: Plan) -> SearchResult:
+    with open_session(plan) as session:
+        return run_search(session)
+
+
 @cache
 def strategy_flow(name: str) -> Flow[..., SearchResult]:
     def search(study: Any) -> SearchResult:
-        _require_threads()
+        require_threads()
         if isinstance(study, Session):
             return run_search(study)
-        with open_session(make_plan(_with_strategy(study, name))) as session:
-            return run_search(session)
+        from prefect_hpo.flows.conduct import conduct
+
+        return conduct(_with_strategy(study, name), search_in_flow, unattended=True)
 
     # These make `prefect_hpo.flows.<name>` the flow's entry point in a deployment.
     search.__name__ = search.__qualname__ = name
@@ -62,7 +68,7 @@ def _run_name() -> str:
     return flow_run.get_name() or "search"
 
 
-def _require_threads() -> None:
+def require_threads() -> None:
     context = FlowRunContext.get()
     if context is not None and not isinstance(context.task_runner, ThreadPoolTaskRunner):
         raise InputError(

@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from prefect_hpo.flows.results import MinimizeResult, SearchResult, TuneResult
+from prefect_hpo.flows.results import MinimizeResult, SearchResult, SkippedResult, TuneResult
 from prefect_hpo.study.dimensions import label
 from prefect_hpo.study.durations import in_words
 
@@ -12,6 +12,7 @@ _STOPS = {
     "exhausted": "nothing was left to try",
     "timeout": "time ran out",
     "patience": "the score stopped improving",
+    "settled": "gains on earlier winners were within noise (`short_retunes: false` searches on)",
     "target": "the target was reached",
 }
 
@@ -22,6 +23,8 @@ def _pairs(values: dict[str, object]) -> str:
 
 
 def facts(result: SearchResult) -> list[tuple[str, str]]:
+    if isinstance(result, SkippedResult):
+        return [("Decision", "skipped"), ("Why", result.reason)]
     counts = ", ".join(f"{count} {state}" for state, count in result.trials.items() if count)
     stop = _STOPS.get(result.stopped_by, result.stopped_by)
     rows = [("Trials", f"{counts} in {in_words(result.seconds)}; {stop}")]

@@ -60,6 +60,7 @@ class Header(BaseModel):
     count_parameter: str | None = None
     data: DataRecord | None = None
     versions: dict[str, str] = {}
+    study_digest: str | None = None
 
     def ledger(self, events: list[Event]) -> Ledger:
         """The trials that the events amount to. Reading them back needs no space."""

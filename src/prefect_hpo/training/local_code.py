@@ -16,7 +16,7 @@ def _holds_installed_packages(folder: Path) -> bool:
     return folder == Path(sysconfig.get_path("stdlib")) or any(folder.glob("*.dist-info"))
 
 
-def _is_local(name: str, file: object) -> bool:
+def is_local(name: str, file: object) -> bool:
     if name.partition(".")[0] == "prefect_hpo" or not str(file).endswith(".py"):
         return False
     return not any(_holds_installed_packages(folder) for folder in Path(str(file)).parents)
@@ -31,7 +31,7 @@ def carrying_local_code(*, unless_on_path: bool = False) -> Iterator[None]:
         for name, module in list(sys.modules.items())
         if (namespace := getattr(module, "__dict__", {})).get("__name__") == name
         and name not in registered
-        and _is_local(name, namespace.get("__file__"))
+        and is_local(name, namespace.get("__file__"))
         and not (unless_on_path and PathFinder.find_spec(name.partition(".")[0]))
     ]
     for module in modules:
