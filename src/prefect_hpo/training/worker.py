@@ -1,6 +1,7 @@
 """What runs inside a worker process."""
 
 import faulthandler
+import gc
 import os
 import pickle
 import signal
@@ -43,7 +44,13 @@ def _exit_with(parent: int) -> None:
 
 @cache
 def _work(folder: Path) -> Any:
-    return load_snapshot(folder / SNAPSHOT)
+    # Loading imports the libraries, which makes a great many objects and no garbage.
+    gc.disable()
+    try:
+        return load_snapshot(folder / SNAPSHOT)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def load(folder: Path) -> int:
