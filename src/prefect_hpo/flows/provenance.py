@@ -22,6 +22,7 @@ _NOT_DIGESTED: dict[str, Any] = {
     "folder": True,
     "schedule": True,
     "workers": True,
+    "worker_memory": True,
     "data": {"source"},
     "precedents": True,
 }

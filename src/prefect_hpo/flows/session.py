@@ -30,7 +30,7 @@ def open_session(plan: Plan, *, shows_progress: bool = False) -> Iterator[Sessio
     with ExitStack() as resources:
         resources.callback(_tidy, folder)
         try:
-            save_snapshot(plan.work, folder / SNAPSHOT)
+            save_snapshot([plan.work], folder / SNAPSHOT)
         except OSError:
             raise
         except Exception as error:
@@ -39,7 +39,8 @@ def open_session(plan: Plan, *, shows_progress: bool = False) -> Iterator[Sessio
                 f"The {what} cannot be saved ({error}), so no worker can run it. Keep open files, "
                 "locks and connections out of it, or make them inside it."
             ) from None
-        pool = LocalPool(folder, plan.problem.workers, quiet=plan.kind == "table")
+        quiet, memory = plan.kind == "table", plan.study.worker_memory
+        pool = LocalPool(folder, plan.problem.workers, quiet=quiet, memory=memory)
         resources.enter_context(pool)
         plan.prepare(pool, resources)
         yield Session(plan, folder, pool, shows_progress)

@@ -3,7 +3,14 @@
 import re
 from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from prefect_hpo.study.durations import Seconds, to_seconds
 from prefect_hpo.study.precedent_sources import PrecedentSource
@@ -12,6 +19,7 @@ from prefect_hpo.study.settings import Settings
 from prefect_hpo.study.sources import ReadOptions, SqlSource
 
 STUDY_FORMAT: Final = 1
+LEAST_WORKER_MEMORY = 10**8
 Task = Literal["binary", "multiclass", "regression"]
 Names = Annotated[
     list[str], BeforeValidator(lambda given: [given] if isinstance(given, str | int) else given)
@@ -82,9 +90,17 @@ class SearchSettings(Settings):
     constraints: dict[str, float] = {}
     budget: Budget = Budget()
     workers: PositiveInt | None = Field(None, description="By default one per core")
+    worker_memory: ByteSize | None = Field(None, description="Each worker's limit, such as 4GB")
     seed: int = Field(0, ge=0, lt=2**31)
     warm_start: bool = False
     folder: str = Field(".", description="Where relative paths and local modules are found")
+
+    @field_validator("worker_memory")
+    @classmethod
+    def _check_memory(cls, size: ByteSize | None) -> ByteSize | None:
+        if size is not None and size < LEAST_WORKER_MEMORY:
+            raise ValueError("give at least 100MB, with a unit, such as 4GB.")
+        return size
 
     @field_validator("name")
     @classmethod
@@ -112,7 +128,16 @@ class Study(SearchSettings):
     refit: Literal["scored", "all"] | None = None
     promote: Literal["auto", "manual"] = "auto"
     margin: float = Field(0.0, ge=0, description="The gain that `better` must clearly exceed")
+    short_retunes: bool = Field(True, description="A retune stops once gains are within noise")
     schedule: Schedule | None = None
+
+    @property
+    def refits_all(self) -> bool:
+        """By default so with a time column, whose holdout is the rows that matter most."""
+        if self.refit is None:
+            # A larger fit may break a constraint that the scored one met.
+            return self.data.time is not None and not self.constraints
+        return self.refit == "all"
 
     @model_validator(mode="after")
     def _check_splits(self) -> Self:

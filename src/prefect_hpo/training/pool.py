@@ -2,20 +2,28 @@
 
 import os
 import re
+import signal
+import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor, Future, wait
+from contextlib import suppress
 from pathlib import Path
 from queue import LifoQueue
 from typing import Any, Self, TypeVar
 
 import loky
+import psutil
 
 from prefect_hpo.study.errors import SearchError
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.training import worker
+from prefect_hpo.training.memory import Footprint, MemoryLimit
 
 POLL_SECONDS = 0.05
+RESTARTS = 2
+_KEEPER = ("/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -s KILL 0")
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -33,32 +41,58 @@ def core_count() -> int:
 
 
 class _Process:
-    """One worker, in an executor of its own: a crash breaks every process of an executor."""
+    """One worker, in an executor of its own: a crash breaks every process of an executor.
+
+    It joins the process group of a keeper, which kills the group when this process is gone. That
+    also ends a fit that never leaves C code, and whatever processes the fit has started.
+    """
 
     def __init__(self, folder: Path, threads: int, quiet: bool) -> None:
+        self._keeper = subprocess.Popen(_KEEPER, stdin=subprocess.PIPE, process_group=0)
+        self._killing = threading.Lock()
         limits = {name: os.environ.get(name, "") for name in _THREAD_LIMITS}
         self.executor = loky.ProcessPoolExecutor(
             max_workers=1,
             initializer=worker.start,
-            initargs=(folder, os.getpid(), quiet),
+            initargs=(folder, os.getpid(), self._keeper.pid, quiet),
             env={
                 n: str(min(int(v), threads) if v.isdigit() else threads) for n, v in limits.items()
             },
         )
         self.loaded: Future[int] = self.executor.submit(worker.load, folder)
 
+    def has_died(self) -> bool:
+        """Waits until it has loaded the work, or failed to."""
+        if (error := self.loaded.exception()) is not None:
+            return isinstance(error, BrokenExecutor)
+        with suppress(psutil.NoSuchProcess):
+            return bool(psutil.Process(self.loaded.result()).status() == psutil.STATUS_ZOMBIE)
+        return True
+
     def kill(self) -> None:
-        self.executor.shutdown(kill_workers=True)
+        with self._killing:
+            if self._keeper.returncode is None:
+                self.executor.shutdown(kill_workers=True)
+                # Until it is waited for, the keeper's id cannot pass to another process.
+                with self._keeper, suppress(OSError):
+                    os.killpg(self._keeper.pid, signal.SIGKILL)
 
 
 class LocalPool:
-    """Runs the snapshot in `folder`. `quiet` sends what workers print to a log file there."""
+    """Runs the snapshot in `folder`. `quiet` sends what workers print to a log file there.
 
-    def __init__(self, folder: Path, workers: int, *, quiet: bool) -> None:
+    `memory` is each worker's limit in bytes.
+    """
+
+    def __init__(
+        self, folder: Path, workers: int, *, quiet: bool, memory: int | None = None
+    ) -> None:
         threads = max(core_count() // workers, 1)
-        self._folder = folder
+        self.folder = folder
         self._spawn: Callable[[], _Process] = lambda: _Process(folder, threads, quiet)
+        self._memory = MemoryLimit(memory, workers)
         self._closed = False
+        self._replacing = threading.Lock()
         self._processes = [self._spawn() for _ in range(workers)]
         self._idle: LifoQueue[int] = LifoQueue()
         for slot in range(workers):
@@ -71,17 +105,14 @@ class LocalPool:
         self.close()
 
     def close(self) -> None:
-        self._closed = True
+        with self._replacing:
+            self._closed = True
         for process in self._processes:
             process.kill()
 
     def wait_until_ready(self) -> None:
-        for process in self._processes:
-            self._await_start(process)
-
-    def _await_start(self, process: _Process) -> None:
-        if (error := process.loaded.exception()) is not None:
-            raise SearchError(f"A worker could not load the study: {error}")
+        for slot in range(len(self._processes)):
+            self._await_start(slot)
 
     def fit(self, job: Job, interruption: Callable[[float], Result | None]) -> Result:
         """Run a job on an idle worker. `interruption` is asked, by seconds run, to end it."""
@@ -112,31 +143,45 @@ class LocalPool:
     ) -> Answer:
         slot = self._idle.get()
         try:
-            process = self._processes[slot]
-            self._await_start(process)
-            began = time.perf_counter()
-            try:
-                running: Future[Answer] = process.executor.submit(
-                    function, self._folder, *arguments
-                )
-                while not wait([running], POLL_SECONDS).done:
-                    if (verdict := interruption(time.perf_counter() - began)) is not None:
-                        self._replace(slot)
-                        return verdict
-                return running.result()
-            except BrokenExecutor as error:
-                self._replace(slot)
-                codes = re.search(r"exit codes of the workers are \{(.*?)\}", str(error))
-                return crashed(f"The worker process died{f' with {codes[1]}' if codes else ''}.")
+            process = self._await_start(slot)
+            began, footprint = time.perf_counter(), Footprint(process.loaded.result())
+            running: Future[Answer] = process.executor.submit(function, self.folder, *arguments)
+            while not wait([running], POLL_SECONDS).done:
+                verdict = interruption(time.perf_counter() - began)
+                if verdict is None and (cause := self._memory.objection(slot, footprint.measure())):
+                    verdict = crashed(cause)
+                if verdict is not None:
+                    self._replace(slot)
+                    return verdict
+            return running.result()
+        except BrokenExecutor as error:
+            self._replace(slot)
+            codes = re.search(r"exit codes of the workers are \{(.*?)\}", str(error))
+            return crashed(f"The worker process died{f' with {codes[1]}' if codes else ''}.")
         finally:
+            self._memory.release(slot)
             self._idle.put(slot)
 
+    def _await_start(self, slot: int) -> _Process:
+        """A worker that died while idle is replaced at no cost to the next job."""
+        for _ in range(RESTARTS):
+            if not self._processes[slot].has_died():
+                break
+            self._replace(slot)
+        if (error := self._processes[slot].loaded.exception()) is not None:
+            raise SearchError(f"A worker could not load the study: {error}")
+        return self._processes[slot]
+
     def _replace(self, slot: int) -> None:
-        if self._closed:
-            raise SearchError("The workers were stopped.")
         self._processes[slot].kill()
-        self._processes[slot] = self._spawn()
+        with self._replacing:
+            if self._closed:
+                raise SearchError("The workers were stopped.")
+            self._processes[slot] = self._spawn()
+
+    def has_checkpoint(self, job: int) -> bool:
+        return worker.checkpoint_path(self.folder, job).exists()
 
     def free(self, jobs: Iterable[int]) -> None:
         for number in jobs:
-            worker.checkpoint_path(self._folder, number).unlink(missing_ok=True)
+            worker.checkpoint_path(self.folder, number).unlink(missing_ok=True)

@@ -9,6 +9,7 @@ import threading
 import time
 import traceback
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,16 +18,22 @@ from typing import Any
 import cloudpickle
 
 from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.training.snapshot import load_snapshot
+from prefect_hpo.training.snapshot import load_snapshot, write_whole
 
 SNAPSHOT = "snapshot.pickle"
 LOG = "workers.log"
 PARENT_CHECK_SECONDS = 0.5
 
 
-def start(folder: Path, parent: int, quiet: bool) -> None:
+def start(folder: Path, parent: int, group: int, quiet: bool) -> None:
     """Keeps the worker off the command's standard output, and ends it when its parent is gone."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.setpgid(0, group)
+    # A service manager signals every process. Dying first would count as a failed trial.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    with suppress(OSError):  # Linux then kills a worker, not the search, when memory runs out.
+        Path("/proc/self/oom_score_adj").write_text("1000")
     log = (folder / LOG).open("a")
     if quiet:
         os.dup2(log.fileno(), 2)
@@ -37,9 +44,10 @@ def start(folder: Path, parent: int, quiet: bool) -> None:
 
 
 def _exit_with(parent: int) -> None:
+    """Backs up the group's keeper, whose pipe a fork of the parent may hold open."""
     while os.getppid() == parent:
         time.sleep(PARENT_CHECK_SECONDS)
-    os._exit(1)
+    os.killpg(0, signal.SIGKILL)
 
 
 @cache
@@ -47,7 +55,7 @@ def _work(folder: Path) -> Any:
     # Loading imports the libraries, which makes a great many objects and no garbage.
     gc.disable()
     try:
-        return load_snapshot(folder / SNAPSHOT)
+        return next(load_snapshot(folder / SNAPSHOT))
     finally:
         gc.freeze()
         gc.enable()
@@ -63,17 +71,21 @@ def checkpoint_path(folder: Path, number: int) -> Path:
 
 
 def run_job(folder: Path, job: Job) -> Result:
+    """Raises only if the checkpoint cannot be written, which is no fault of the trial."""
     began = time.perf_counter()
     result: Result
+    pickled = None
     try:
         earlier = None
         if job.parent is not None and (path := checkpoint_path(folder, job.parent)).exists():
             earlier = pickle.loads(path.read_bytes())
         result, checkpoint = _work(folder).run(job, earlier)
         if checkpoint is not None and not job.last:
-            checkpoint_path(folder, job.number).write_bytes(cloudpickle.dumps(checkpoint))
+            pickled = cloudpickle.dumps(checkpoint)
     except BaseException as error:
         result = Result(error=describe_error(error))
+    if pickled is not None:
+        write_whole(checkpoint_path(folder, job.number), pickled)
     return replace(result, seconds=time.perf_counter() - began)
 
 
