@@ -1,5 +1,7 @@
 """The command's entry point. Each command imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -7,7 +9,20 @@ from types import FrameType
 
 import typer
 
-from prefect_hpo.cli import compare, predict, strategies, tune, ui
+from prefect_hpo.cli import (
+    compare,
+    deploy,
+    predict,
+    promote,
+    rollback,
+    serve,
+    status,
+    strategies,
+    tune,
+    ui,
+)
+
+OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     help="Tune models as Prefect flows, review them in MLflow, and serve the champion.",
@@ -20,6 +35,8 @@ app = typer.Typer(
 for command in (
     tune.tune,
     predict.predict,
+    promote.promote,
+    rollback.rollback,
     status.status,
     serve.serve,
     deploy.deploy,
@@ -37,6 +54,9 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 def main() -> None:
     """Exit status: 0 done, 1 failed, 2 bad input."""
     signal.signal(signal.SIGTERM, _interrupt)
+    # At its default pace, the collector adds a third to the imports and a second to the exit.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         app()
     except Exception as error:

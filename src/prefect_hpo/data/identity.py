@@ -16,6 +16,9 @@ from prefect_hpo.study.schema import DataSpec
 
 _GAP = np.uint64(0x9E3779B97F4A7C15)
 _LARGEST_EXACT_WHOLE = 2**53
+_DECIMAL = r"-?[0-9]+\.[0-9]+(e-[0-9]+)?|-?[0-9]e-[0-9]+"
+_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9:.+Z-]+)?"
+_FLAGS = {"true": "1", "false": "0"}
 
 
 def mix(values: Any) -> Any:
@@ -37,26 +40,40 @@ def _canonical(column: pd.Series) -> Any:
     entry = describe(column)
     if entry["kind"] == "text":
         codes, texts = pd.factorize(as_text(column))
-        return np.array([*map(_text_code, texts), _GAP], dtype=np.uint64)[codes]
+        return np.append(_text_codes(pd.Series(texts, name="text")), _GAP)[codes]
     if entry.get("dtype") == "int64" and not column.hasnans:
         return column.to_numpy(np.int64).view(np.uint64)
-    values = conform(column.to_frame(), {str(column.name): {**entry, "zone": "UTC"}}).iloc[:, 0]
+    values = conform(column.to_frame("value"), {"value": {**entry, "zone": "UTC"}})["value"]
     if entry["kind"] == "date":
         return np.where(values.isna(), _GAP, values.to_numpy().view(np.uint64))
     return _number_codes(values.to_numpy())
 
 
 def _number_codes(numbers: Any) -> Any:
-    whole = (numbers % 1 == 0) & (np.abs(numbers) <= _LARGEST_EXACT_WHOLE)
-    integers = np.where(whole, numbers, 0).astype(np.int64).view(np.uint64)
     # Single precision hides the last digits, which a round trip through text may change.
-    with np.errstate(over="ignore"):
-        fractions = mix(numbers.astype(np.float32).view(np.uint32).astype(np.uint64))
+    with np.errstate(over="ignore", invalid="ignore"):
+        single = numbers.astype(np.float32)
+        numbers = np.where(numbers % 1 == 0, numbers, single)
+        whole = (numbers % 1 == 0) & (np.abs(numbers) <= _LARGEST_EXACT_WHOLE)
+    integers = np.where(whole, numbers, 0).astype(np.int64).view(np.uint64)
+    fractions = mix(single.view(np.uint32).astype(np.uint64))
     return np.where(np.isnan(numbers), _GAP, np.where(whole, integers, fractions))
 
 
+def _text_codes(texts: pd.Series) -> Any:
+    """One stray word turns a column of numbers or dates into text, and must not rename its rows."""
+    codes = np.array([*map(_text_code, texts)], dtype=np.uint64)
+    decimals = texts[texts.str.fullmatch(_DECIMAL)]
+    codes[decimals.index] = _number_codes(decimals.astype("float64").to_numpy())
+    dates = texts[texts.str.fullmatch(_DATE)]
+    dates = pd.to_datetime(dates, format="ISO8601", errors="coerce", utc=True).dropna()
+    codes[dates.index] = _canonical(dates)
+    return codes
+
+
 def _text_code(text: str) -> int:
-    if text.removeprefix("-").isdecimal() and len(text) < 19 and str(int(text)) == text:
+    text = _FLAGS.get(text.lower(), text)
+    if text.removeprefix("-").isdecimal() and len(text) < 20 and str(int(text)) == text:
         return int(text) % 2**64
     return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), "little")
 

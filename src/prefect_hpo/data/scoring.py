@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable
+from copy import copy
 from functools import cache
 from typing import Any
 
@@ -77,12 +78,14 @@ class Predictions:
             coded = metric.named and labels is not None and method == "predict"
             return np.searchsorted(labels, respond(method)) if coded else respond(method)
 
-        self.respond, self.output = respond, output
+        self.respond = respond
+        self.output: Callable[[str], Any] = output
 
-    def shuffled(self, rng: np.random.Generator) -> "Predictions":
-        """The same outputs dealt to the wrong rows: what the model scores with no skill."""
-        order = rng.permutation(len(self.rows))
-        return Predictions(self.metric, self.predictor, self.rows, lambda m: self.respond(m)[order])
+    def reordered(self, order: Any) -> "Predictions":
+        """The same outputs dealt to other rows: what the model scores with no skill."""
+        other = copy(self)
+        other.output = lambda method: self.output(method)[order]
+        return other
 
     def score(self, sample: Any = slice(None)) -> float:
         """The score on all the rows, or on a sample of positions among them."""

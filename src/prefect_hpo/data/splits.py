@@ -34,26 +34,30 @@ class Split:
 def split_rows(dataset: Dataset, identities: Any, study: Study) -> Split:
     units = _units(dataset, identities)
     rows = np.arange(len(dataset))
-    gap = _span(study.data.gap or 0.0, dataset, "data.gap")
+    gap = _gap(study.data.gap or 0.0, dataset)
     if study.holdout == 0:
         return Split(rows, rows[:0], units, gap)
     if dataset.times is None:
         held = _held_by_hash(dataset, units, float(study.holdout))
         return Split(rows[~held], rows[held], units)
     if isinstance(study.holdout, str):
-        start = np.nextafter(dataset.times.max() - _span(study.holdout, dataset, "holdout"), np.inf)
+        if not dataset.dated:
+            raise InputError("The time column holds numbers, so holdout must be a share, like 0.2.")
+        start = np.nextafter(dataset.times.max() - to_seconds(study.holdout), np.inf)
     else:
         count = min(max(round(study.holdout * len(rows)), 1), MOST_TIME_HOLDOUT_ROWS)
-        start = np.sort(dataset.times)[-count]
+        # Equal times stay together, so the cut goes to the nearest change of time.
+        times, sizes = np.unique(dataset.times, return_counts=True)
+        start = times[np.abs(np.cumsum(sizes[::-1])[::-1] - count).argmin()]
     holdout = rows[dataset.times >= start]
     return Split(_past(dataset, units, rows, holdout, gap), holdout, units, gap)
 
 
-def _span(span: float | str, dataset: Dataset, setting: str) -> float:
+def _gap(span: float | str, dataset: Dataset) -> float:
     if span and dataset.dated != isinstance(span, str):
         form = "a span such as 7d" if dataset.dated else "a plain number"
         held = "dates" if dataset.dated else "numbers"
-        raise InputError(f"The time column holds {held}, so {setting} must be {form}.")
+        raise InputError(f"The time column holds {held}, so data.gap must be {form}.")
     return to_seconds(span)
 
 
@@ -74,23 +78,28 @@ def _units(dataset: Dataset, identities: Any) -> Any:
 def _held_by_hash(dataset: Dataset, units: Any, share: float) -> Any:
     distinct, inverse = np.unique(units, return_inverse=True)
     held = distinct / 2.0**64 < share
-    strata = _unit_classes(dataset, inverse, np.arange(len(dataset)))
+    rarities = _rarities(dataset, np.arange(len(dataset)))
+    strata = _unit_classes(rarities, inverse)
     for stratum in np.unique(strata):
-        members = np.flatnonzero(strata == stratum)
-        expected = share * len(members)
-        if abs(held[members].sum() - expected) > min(expected, len(members) - expected) / 2:
+        with_class = held[np.unique(inverse[rarities == stratum])]
+        if abs(with_class.mean() - share) > min(share, 1 - share) / 2:
             # Chance was unfair to a small class: hold out its share, lowest hashes first.
-            held[members] = np.arange(len(members)) < min(round(expected), len(members) - 1)
+            count = int((members := strata == stratum).sum())
+            held[members] = np.arange(count) < min(round(share * count), count - 1)
     return held[inverse]
 
 
-def _unit_classes(dataset: Dataset, inverse: Any, rows: Rows) -> Any:
-    """Each unit's rarest class, or all zeros for a regression."""
+def _rarities(dataset: Dataset, rows: Rows) -> Any:
+    """Each row's class, numbered from the rarest, or all zeros for a regression."""
     if dataset.target.labels is None:
-        return np.zeros(inverse.max() + 1, dtype=int)
+        return np.zeros(len(rows), dtype=int)
     codes = dataset.target.values[rows]
-    rarity = np.argsort(np.argsort(np.bincount(codes), kind="stable"))
-    return pd.Series(rarity[codes]).groupby(inverse).min().to_numpy()
+    return np.argsort(np.argsort(np.bincount(codes), kind="stable"))[codes]
+
+
+def _unit_classes(rarities: Any, inverse: Any) -> Any:
+    """Each unit's rarest class."""
+    return pd.Series(rarities).groupby(inverse).min().to_numpy()
 
 
 def _past(dataset: Dataset, units: Any, rows: Rows, scored: Rows, gap: float) -> Rows:
@@ -158,7 +167,7 @@ class Folds:
             splitter = kind(self.count, shuffle=True, random_state=int(rng.integers(2**31)))
             return self._from_splitter(splitter, rows)
         distinct, inverse = np.unique(self.split.units[rows], return_inverse=True)
-        strata = _unit_classes(self.dataset, inverse, rows)
+        strata = _unit_classes(_rarities(self.dataset, rows), inverse)
         dealt = np.empty(len(distinct), dtype=int)
         dealt[np.lexsort((rng.random(len(distinct)), strata))] = np.arange(len(distinct))
         folds = dealt[inverse] % self.count

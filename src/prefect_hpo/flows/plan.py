@@ -7,11 +7,11 @@ from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
-from importlib.metadata import version
 from typing import Any, ClassVar, Literal
 
 from mlflow import MlflowClient
 
+from prefect_hpo.flows.provenance import code_version, package_versions
 from prefect_hpo.flows.results import SearchResult
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY, find, make_strategy, split_spec
 from prefect_hpo.hpo_strategies.search import Limits
@@ -20,7 +20,7 @@ from prefect_hpo.study.ledger import Ledger, Trial
 from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.schema import SearchSettings
 from prefect_hpo.study.space import Params
-from prefect_hpo.tracking.history import PastSearch, finished_runs, read_search
+from prefect_hpo.tracking.history import PastSearch, recent_searches
 from prefect_hpo.tracking.journal import Header
 from prefect_hpo.tracking.precedents import load_precedents
 from prefect_hpo.tracking.run_writer import RunWriter
@@ -32,7 +32,6 @@ from prefect_hpo.training.work import Work
 DEFAULT_TRIALS = 50
 DEFAULT_TIMEOUT = 300.0
 REMEMBERED_SEARCHES = 5
-_RECORDED_PACKAGES = ("prefect-hpo", "prefect", "mlflow", "scikit-learn", "numpy", "pandas")
 
 
 class Plan(ABC):
@@ -74,8 +73,7 @@ class Plan(ABC):
     def history(self) -> list[PastSearch]:
         """The study's latest searches, newest first."""
         most = REMEMBERED_SEARCHES if self.study.warm_start else 1
-        runs = finished_runs(self.client, self.study.name, self.kind, most)
-        return [search for run in runs if (search := read_search(self.client, run))]
+        return recent_searches(self.client, self.study.name, self.kind, most)
 
     def _settle(self, problem: Problem) -> None:
         """Complete the problem with what every study sets, and try the strategy on it."""
@@ -102,7 +100,7 @@ class Plan(ABC):
 
     def header(self) -> Header:
         problem = self.problem
-        versions = {name: version(name) for name in _RECORDED_PACKAGES}
+        versions = package_versions() | code_version(self.study.folder)
         return Header(
             search_id=self.search_id,
             name=self.study.name,

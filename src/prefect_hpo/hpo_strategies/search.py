@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from prefect_hpo.hpo_strategies.settling import Settling
 from prefect_hpo.hpo_strategies.strategy import Strategy
 from prefect_hpo.study.jobs import Asked, Ended, Event, Job, Result, Scored, Told
 from prefect_hpo.study.ledger import Ledger, Trial
@@ -16,12 +17,16 @@ LEAST_GRACE_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class Limits:
-    """What ends a search, or a trial, before the strategy does. `target` is a loss."""
+    """What ends a search, or a trial, before the strategy does. `target` is a loss.
+
+    `settling` is the work, in whole trials, that may pass without a gain above the folds' noise.
+    """
 
     timeout: float | None = None
     trial_timeout: float | None = None
     patience: int | None = None
     target: float | None = None
+    settling: int | None = None
 
 
 class Search:
@@ -39,6 +44,7 @@ class Search:
         self.limits = limits
         self.ledger = Ledger(self.problem)
         self.starved = False
+        self._settling = Settling(self.ledger, limits.settling) if limits.settling else None
         self._clock = clock
         self._origin = clock()
         self._emit = emit
@@ -66,6 +72,8 @@ class Search:
         if isinstance(event, Told):
             job = self.ledger.jobs[event.number]
             self._any_succeeded |= self.ledger.results[job.number].loss is not None
+            if self._settling is not None:
+                self._settling.observe(job)
             self._retire_checkpoint(job.trial)
             if not job.last:
                 self._latest_checkpoints[job.trial] = job.number
@@ -195,6 +203,8 @@ class Search:
             return "target"
         if len(ledger.closed) - ledger.closed_at_last_gain >= (limits.patience or math.inf):
             return "patience"
+        if self._settling is not None and self._settling.is_settled:
+            return "settled"
         return None
 
     def _past_grace(self) -> bool:

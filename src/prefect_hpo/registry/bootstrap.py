@@ -1,4 +1,4 @@
-"""How far a holdout score can be trusted: a bootstrap over rows, groups or time blocks."""
+"""How far a holdout score can be trusted: resampling over rows, groups or time blocks."""
 
 import math
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from prefect_hpo.data.splits import Rows
 RESAMPLES = 200
 MOST_RESAMPLED_ROWS = 5000
 LEAST_RESAMPLED_UNITS = 20
+LEAST_SHUFFLES = 20
+LEAST_TIME_BLOCKS = 5
 CONFIDENCE = 0.95
 
 
@@ -40,45 +42,70 @@ class Estimate:
         low, high = np.quantile(self._usable, [tail, 1 - tail])
         return min(float(low), self.value), max(float(high), self.value)
 
-    def lower_bound(self, confidence: float = (1 + CONFIDENCE) / 2) -> float:
+    def error(self, confidence: float = (1 + CONFIDENCE) / 2) -> float:
         """One-sided, from the standard error, since percentiles cannot reach far into a tail."""
         if self.units < 2 or len(self._usable) < 2:
-            return -math.inf
-        return self.value - self._spreads(confidence) * float(self._usable.std(ddof=1))
+            return math.inf
+        return self._spreads(confidence) * float(self._usable.std(ddof=1))
 
     def _spreads(self, confidence: float) -> float:
         return float(stats.t.ppf(confidence, self.units - 1)) / math.sqrt(1 - 1 / self.units)
 
 
-class Bootstrap:
-    """Scores every model on the same resamples of `rows`, so that differences are paired."""
-
-    def __init__(self, dataset: Dataset, units: Any, rows: Rows) -> None:
-        units = units[rows] if dataset.times is None else _time_blocks(dataset.times[rows])
-        _, inverse, sizes = np.unique(units, return_inverse=True, return_counts=True)
-        self._order, self._sizes = np.argsort(inverse, kind="stable"), sizes
-        self._starts = np.cumsum(sizes) - sizes
-        # A large holdout is resampled m out of n, and its spread scaled back.
-        affordable = max(len(sizes) * MOST_RESAMPLED_ROWS // len(rows), LEAST_RESAMPLED_UNITS)
-        self._drawn = min(len(sizes), affordable)
-
-    def estimate(self, predictions: Predictions) -> Estimate:
-        rng, value = np.random.default_rng(0), predictions.score()
-        scores = np.array([self._score(predictions, rng) for _ in range(RESAMPLES)])
-        scale = math.sqrt(self._drawn / len(self._sizes))
-        return Estimate(value, value + scale * (scores - value), len(self._sizes))
-
-    def _score(self, predictions: Predictions, rng: np.random.Generator) -> float:
-        drawn = rng.integers(len(self._sizes), size=self._drawn)
-        sizes = self._sizes[drawn]
-        offsets = np.repeat(self._starts[drawn] - (np.cumsum(sizes) - sizes), sizes)
-        try:
-            return predictions.score(self._order[offsets + np.arange(sizes.sum())])
-        except ValueError:
-            return math.nan  # The resample lacks a class that the metric needs.
+def independent_units(dataset: Dataset, units: Any, rows: Rows) -> Any:
+    """A label for each of `rows`, shared by those whose errors may go together."""
+    if dataset.times is None:
+        return units[rows]
+    blocks = _time_blocks(dataset.times[rows])
+    has_fewer_groups = dataset.groups is not None and len(set(units[rows])) < len(set(blocks))
+    return units[rows] if has_fewer_groups else blocks
 
 
 def _time_blocks(times: Any) -> Any:
-    """About the cube root of the row count in blocks, long enough to be nearly independent."""
+    """Twice the cube root of the row count in blocks, long enough to be nearly independent."""
     count = max(round(2 * len(times) ** (1 / 3)), 2)
-    return np.searchsorted(np.sort(times), times) * count // len(times)
+    blocks = np.searchsorted(np.sort(times), times) * count // len(times)
+    if len(np.unique(blocks)) >= LEAST_TIME_BLOCKS:
+        return blocks
+    # A few snapshots, such as months, say nothing of the spread between times. Cut them up.
+    return np.argsort(np.argsort(times, kind="stable")) * count // len(times)
+
+
+class Bootstrap:
+    """Scores every model on the same resamples of `units`, so that differences are paired."""
+
+    def __init__(self, units: Any) -> None:
+        _, inverse, sizes = np.unique(units, return_inverse=True, return_counts=True)
+        self.units = len(sizes)
+        self._order, self._sizes = np.argsort(inverse, kind="stable"), sizes
+        self._starts = np.cumsum(sizes) - sizes
+        # A large holdout is resampled m out of n, and its spread scaled back.
+        affordable = max(self.units * MOST_RESAMPLED_ROWS // len(units), LEAST_RESAMPLED_UNITS)
+        self._drawn = min(self.units, affordable)
+
+    def estimate(self, predictions: Predictions) -> Estimate:
+        rng, value = np.random.default_rng(0), predictions.score()
+        draws = (rng.integers(self.units, size=self._drawn) for _ in range(RESAMPLES))
+        scores = np.array([_score(predictions, self._positions(drawn)) for drawn in draws])
+        scale = math.sqrt(self._drawn / self.units)
+        return Estimate(value, value + scale * (scores - value), self.units)
+
+    def shuffled_scores(self, predictions: Predictions) -> Any:
+        """What the outputs score when whole units are dealt to the wrong rows: luck alone."""
+        rng, back = np.random.default_rng(0), np.argsort(self._order)
+        affordable = RESAMPLES * MOST_RESAMPLED_ROWS // len(back)
+        count = min(max(affordable, LEAST_SHUFFLES), RESAMPLES)
+        orders = (self._positions(rng.permutation(self.units))[back] for _ in range(count))
+        return np.array([predictions.reordered(order).score() for order in orders])
+
+    def _positions(self, drawn: Any) -> Any:
+        sizes = self._sizes[drawn]
+        offsets = np.repeat(self._starts[drawn] - (np.cumsum(sizes) - sizes), sizes)
+        return self._order[offsets + np.arange(sizes.sum())]
+
+
+def _score(predictions: Predictions, positions: Any) -> float:
+    try:
+        return predictions.score(positions)
+    except ValueError:
+        return math.nan  # The resample lacks a class that the metric needs.

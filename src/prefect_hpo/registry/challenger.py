@@ -2,21 +2,24 @@
 
 import math
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from prefect_hpo.data.baselines import dummy_predictions
 from prefect_hpo.data.predictor import Predictor
 from prefect_hpo.data.scoring import Metric, Predictions
 from prefect_hpo.data.splits import Split
-from prefect_hpo.registry.bootstrap import Bootstrap, Estimate
+from prefect_hpo.registry.bootstrap import Bootstrap, Estimate, independent_units
 from prefect_hpo.study.errors import SearchError
 
-SURE_ALONE = 0.9995
-FOLD_ERRORS = 3.0
-SHUFFLES = 5
+LUCK_ALONE = 0.0002
+LUCK_WITH_FOLDS = 0.01
+LUCK_OF_FOLDS = 0.005
+ABOVE_CONSTANT = 0.9
+LEAST_SHUFFLED_UNITS = 10
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ def score_challenger(
     fold_scores: list[float],
     dummy_fold_scores: list[float],
 ) -> Challenger:
-    """The dummy is a constant, or the model's own predictions shuffled if those score higher.
+    """There are two dummies to beat: a constant, and the model's own predictions shuffled.
 
     A constant is a poor yardstick for a metric such as F1, where any guessing scores above it.
     """
@@ -50,18 +53,50 @@ def score_challenger(
             raise ValueError("the score is not a finite number")
     except Exception as error:
         raise SearchError(f"The best model cannot be scored on the holdout: {error}") from error
-    rng = np.random.default_rng(0)
-    shuffles = sorted((predictions.shuffled(rng) for _ in range(SHUFFLES)), key=Predictions.score)
-    dummy = dummy_predictions(metric, split.search, split.holdout)
-    if (shuffled_score := shuffles[SHUFFLES // 2].score()) > dummy.score():
-        dummy = shuffles[SHUFFLES // 2]
-        dummy_fold_scores = [max(score, shuffled_score) for score in dummy_fold_scores]
-    bootstrap = Bootstrap(metric.dataset, split.units, split.holdout)
-    holdout, baseline = bootstrap.estimate(predictions), bootstrap.estimate(dummy)
-    gain = holdout - baseline
+    bootstrap = Bootstrap(independent_units(metric.dataset, split.units, split.holdout))
+    holdout = bootstrap.estimate(predictions)
+    has_few_units = bootstrap.units < LEAST_SHUFFLED_UNITS
+    if has_few_units:
+        # So few groups prove nothing, and it falls to the folds to show that new ones work too.
+        bootstrap = Bootstrap(np.arange(len(split.holdout)))
+    shuffled = bootstrap.shuffled_scores(predictions)
+    constant = _constant(metric, split)
+    constant_score = -math.inf if constant is None else constant.score()
+    dummy_score = max(float(shuffled.mean()), constant_score)
+    if dummy_score > constant_score:
+        dummy_fold_scores = [dummy_score] * len(fold_scores)
     # A small holdout is rarely sure by itself. It is enough where the folds plainly agree.
-    fold_gains = [a - b for a, b in zip(fold_scores, dummy_fold_scores, strict=True)]
-    noise = stdev(fold_gains) / math.sqrt(len(fold_gains)) if len(fold_gains) > 1 else math.inf
-    folds_agree = fmean(fold_gains) > FOLD_ERRORS * noise
-    beats = gain.lower_bound(SURE_ALONE) > 0 or (folds_agree and gain.lower_bound() > 0)
-    return Challenger(predictor, metric, split, table, holdout, baseline.value, beats)
+    if _folds_agree(np.subtract(fold_scores, dummy_fold_scores)):
+        beats = _luck(holdout.value, shuffled) < LUCK_WITH_FOLDS
+    else:
+        beats = _luck(holdout.value, shuffled) < LUCK_ALONE and not has_few_units
+    if beats and constant is not None:
+        ours = bootstrap.estimate(predictions) if has_few_units else holdout
+        gain = ours - bootstrap.estimate(constant)
+        beats = gain.value > gain.error(ABOVE_CONSTANT)
+    return Challenger(predictor, metric, split, table, holdout, dummy_score, beats)
+
+
+def _constant(metric: Metric, split: Split) -> Predictions | None:
+    """`None` for a scorer that reads something which only the real estimator has."""
+    try:
+        constant = dummy_predictions(metric, split.search, split.holdout)
+        constant.score()
+    except AttributeError:
+        return None
+    return constant
+
+
+def _luck(score: float, shuffled: Any) -> float:
+    """The chance that a shuffle scores as well, from a t curve fitted to those that were tried."""
+    if score <= shuffled.mean() or np.ptp(shuffled) == 0:
+        return 1.0
+    tail = stats.t.sf(score, len(shuffled) - 1, shuffled.mean(), shuffled.std(ddof=1))
+    # With a rare class, the scores of shuffles have a longer tail than any such curve.
+    return max(float(tail), float(np.mean(shuffled >= score)))
+
+
+def _folds_agree(gains: Any) -> bool:
+    if len(gains) < 2:
+        return False
+    return bool(gains.mean() > stats.t.isf(LUCK_OF_FOLDS, len(gains) - 1) * stats.sem(gains))

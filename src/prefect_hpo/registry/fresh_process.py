@@ -13,13 +13,15 @@ from prefect_hpo.study.errors import SearchError
 
 LONGEST_TRY_SECONDS = 600
 _SCRIPT = """
-import os, pickle, sys
+import gc, os, pickle, sys
+gc.disable()
 answer = os.fdopen(os.dup(1), "wb")
 os.dup2(2, 1)
 sys.modules["prefect_hpo"] = None
 import mlflow.pyfunc, sklearn.compose, sklearn.ensemble
 folder, rows = pickle.load(sys.stdin.buffer)
-pickle.dump(mlflow.pyfunc.load_model(folder).predict(rows), answer)
+model = mlflow.pyfunc.load_model(folder)
+pickle.dump(None if rows is None else model.predict(rows), answer)
 answer.flush()
 os._exit(0)
 """
@@ -41,8 +43,8 @@ class FreshProcess:
         with self._process:
             self._process.kill()
 
-    def try_model(self, folder: Path, rows: pd.DataFrame, expected: Any = None) -> None:
-        """Raises unless the model loads and predicts the rows, as `expected` if that is given."""
+    def try_model(self, folder: Path, rows: pd.DataFrame | None, expected: Any = None) -> None:
+        """Raises unless the model loads and predicts any rows, as `expected` if that is given."""
         try:
             answer, log = self._process.communicate(
                 pickle.dumps((str(folder), rows)), LONGEST_TRY_SECONDS

@@ -49,7 +49,9 @@ class Registry:
         number = str(model.aliases.get(reference, reference))
         try:
             return self.client.get_model_version(self.name, number)
-        except MlflowException:
+        except MlflowException as error:
+            if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+                raise
             latest = max((int(each.version) for each in model.latest_versions), default=0)
             what = f"version {reference}" if reference.isdecimal() else reference
             raise InputError(
@@ -59,38 +61,85 @@ class Registry:
     def register(self, folder: Path, run_id: str, experiment_id: str) -> ModelVersion:
         """Upload a saved model as the run's one version."""
         for version in self.client.search_model_versions(f"run_id = '{run_id}'"):
-            return version
+            if version.name == self.name:
+                return version
         logged = self.client.create_logged_model(experiment_id, "model", source_run_id=run_id)
         self.client.log_model_artifacts(logged.model_id, str(folder))
         self.client.finalize_logged_model(logged.model_id, "READY")
         with self.lock():
             if self.model() is None:
-                self.client.create_registered_model(self.name)
+                self._create()
             # A `models:/` source would be looked up through MLflow's global tracking URI.
             return self.client.create_model_version(
                 self.name, logged.artifact_location, run_id, model_id=logged.model_id
             )
 
+    def _create(self) -> None:
+        try:
+            self.client.create_registered_model(self.name)
+        except MlflowException:
+            if self.model() is None:  # Else another machine was quicker.
+                raise
+
     def lock(self) -> FileLock:
+        """Keeps out this machine's other searches. MLflow has no lock for other machines."""
         return FileLock(home("locks") / f"model-{self.name}.lock")
 
     def describe(self, version: ModelVersion, text: str, tags: Mapping[str, object]) -> None:
         self.client.update_model_version(self.name, str(version.version), text)
         for key, value in tags.items():
             if value is not None:
-                self.client.set_model_version_tag(self.name, str(version.version), key, str(value))
+                self._tag(version, key, value)
 
     def set_alias(self, alias: str, version: ModelVersion) -> None:
         self.client.set_registered_model_alias(self.name, alias, str(version.version))
 
-    def crown(self, version: ModelVersion, replaced: ModelVersion | None) -> None:
-        """Move `champion`. The caller holds the lock, and has read `replaced` under it."""
-        if replaced is not None:
-            number = str(version.version)
-            self.client.set_model_version_tag(
-                self.name, number, REPLACED_TAG, str(replaced.version)
-            )
+    def crown(self, version: ModelVersion, replaced: ModelVersion | None) -> bool:
+        """Move `champion` and end any pin, unless the champion is no longer `replaced`."""
+        if replaced is not None and int(replaced.version) != int(version.version):
+            self._tag(version, REPLACED_TAG, replaced.version)
+        if not self._move_champion(version, replaced):
+            return False
+        for each in (version, replaced):
+            self._unpin(each)
+        return True
+
+    def restore(self, version: ModelVersion, replaced: ModelVersion) -> bool:
+        """Move `champion` back and pin it, unless the champion is no longer `replaced`."""
+        # Pinned first, so that no search can find it unpinned.
+        self._tag(version, PINNED_TAG, "true")
+        moved = self._move_champion(version, replaced)
+        if moved:
+            self._unpin(replaced)
+        elif _state(self.aliased(CHAMPION)) != (int(version.version), True):
+            self._unpin(version)
+        return moved
+
+    def _move_champion(self, version: ModelVersion, replaced: ModelVersion | None) -> bool:
+        # Read at the last moment, since a gate takes seconds and the lock covers one machine.
+        if _state(self.aliased(CHAMPION)) != _state(replaced):
+            return False
         self.set_alias(CHAMPION, version)
+        if (runner_up := self.aliased(CHALLENGER)) and runner_up.version == version.version:
+            self.client.delete_registered_model_alias(self.name, CHALLENGER)
+        return True
+
+    def _tag(self, version: ModelVersion, key: str, value: object) -> None:
+        self.client.set_model_version_tag(self.name, str(version.version), key, str(value))
+
+    def _unpin(self, version: ModelVersion | None) -> None:
+        if version is not None and PINNED_TAG in self.version(str(version.version)).tags:
+            self.client.delete_model_version_tag(self.name, str(version.version), PINNED_TAG)
+
+    def lists_file(self, version: ModelVersion, name: str) -> bool:
+        """Whether the artifact store answers, and has this file of the version."""
+        try:
+            files = mlflow.artifacts.list_artifacts(
+                version.source, tracking_uri=self.client.tracking_uri
+            )
+        except Exception:
+            return False
+        return any(Path(each.path).name == name for each in files)
 
     @contextmanager
     def downloaded(self, version: ModelVersion) -> Iterator[Path]:
@@ -100,6 +149,10 @@ class Registry:
                     version.source, dst_path=scratch, tracking_uri=self.client.tracking_uri
                 )
             )
+
+
+def _state(champion: ModelVersion | None) -> tuple[int, bool] | None:
+    return None if champion is None else (int(champion.version), PINNED_TAG in champion.tags)
 
 
 def load_tuned_model(folder: Path) -> Any:

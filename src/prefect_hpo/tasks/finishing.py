@@ -9,9 +9,11 @@ from prefect.artifacts import create_markdown_artifact
 
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.registry.challenger import Challenger, score_challenger
+from prefect_hpo.registry.champion import save_scored_fit
 from prefect_hpo.registry.fresh_process import FreshProcess
 from prefect_hpo.registry.gate import Verdict
 from prefect_hpo.registry.packaging import FittedModel, save_model
+from prefect_hpo.registry.probe import save_probe
 from prefect_hpo.registry.promotion import run_gate
 from prefect_hpo.registry.versions import Registry
 from prefect_hpo.study.errors import SearchError
@@ -34,8 +36,8 @@ class Refitted:
 
 
 class Assessed:
-    def __init__(self, challenger: Challenger) -> None:
-        self.challenger = challenger
+    def __init__(self, challenger: Challenger, scored: Refitted) -> None:
+        self.challenger, self.scored = challenger, scored
 
 
 class Registered:
@@ -70,7 +72,8 @@ def score_holdout(table: PreparedTable, ledger: Ledger, refitted: Refitted) -> A
     return Assessed(
         score_challenger(
             predictor, table.metric, split, table.rows, fold_scores, table.dummy_scores
-        )
+        ),
+        refitted,
     )
 
 
@@ -89,6 +92,9 @@ def register(
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
         save_model(final.model, table.lineage(final.rows), folder)
+        save_probe(predictor, folder)
+        if final.model is not (scored := assessed.scored).model:
+            save_scored_fit(scored.model, table.lineage(scored.rows), folder)
         fresh.try_model(folder, table.rows.iloc[tried][list(predictor.schema)], expected)
         version = registry.register(folder, writer.run_id, writer.experiment_id)
     verdict, champion = run_gate(registry, version, assessed.challenger, table.study)
