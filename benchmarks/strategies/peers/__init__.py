@@ -12,10 +12,10 @@ PEERS = {
     "optuna_tpe_hyperband": ("optuna_peers:tpe_hyperband", TIMED),
     "optuna_wilcoxon": ("optuna_peers:wilcoxon", ["racing"]),
     "syne_asha": ("syne_peers:asha", TIMED),
+    "syne_bohb": ("syne_peers:bohb", TIMED),
     "syne_pbt": ("syne_peers:pbt", ["schedule"]),
     "dehb_package": ("vector_peers:dehb", TIMED),
     # The slow ones get fewer problems.
-    "syne_bohb": ("syne_peers:bohb", ["epochs"]),
     "optuna_gp": ("optuna_peers:gp", ["hartmann6", "lcbench-7593"]),
     "smac_forest": ("smac_peers:forest", ["hartmann6"]),
 }

@@ -1,5 +1,6 @@
 """Syne Tune's schedulers, driven directly."""
 
+import logging
 from collections import deque
 from datetime import datetime
 from itertools import count
@@ -14,7 +15,10 @@ from syne_tune.optimizer.schedulers.pbt import PopulationBasedTraining
 from benchmarks.strategies.peers.trainer import Trainer
 from prefect_hpo.study.dimensions import Choice, Dimension
 
-PBT_MEMBERS, PBT_STEPS = 20, 10
+# The best of seven settings tried on the schedule problem.
+PBT_MEMBERS, PBT_STEPS = 16, 25
+
+logging.getLogger("syne_tune").setLevel(logging.ERROR)
 
 
 def _domain(dimension: Dimension) -> domains.Domain:

@@ -15,7 +15,6 @@ def scipy_de(trainer: Trainer) -> None:
     differential_evolution(
         lambda point: trainer.train(trainer.space.from_unit(point)),
         [(0, 1)] * width,
-        strategy="rand1bin",
         init=qmc.LatinHypercube(width, rng=trainer.seed).random(10),
         tol=0,
         polish=False,
