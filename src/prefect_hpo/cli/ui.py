@@ -6,33 +6,42 @@ from typing import Annotated
 
 from typer import Option
 
-EXPERIMENTS_PAGE = "#/experiments?workflowType=machine_learning"
+_PORT = "By default the one last used, at first {}. 0 takes any free port."
 
 
 def ui(
-    prefect_port: Annotated[int, Option(help="0 takes any free port.")] = 4200,
-    mlflow_port: Annotated[int, Option(help="0 takes any free port.")] = 5000,
+    prefect_port: Annotated[int | None, Option(help=_PORT.format(4200))] = None,
+    mlflow_port: Annotated[int | None, Option(help=_PORT.format(5000))] = None,
 ) -> None:
     """Serve Prefect's and MLflow's pages until Ctrl-C."""
+    from prefect_hpo.flows import links
     from prefect_hpo.flows.embedded_server import EmbeddedServer
     from prefect_hpo.flows.mlflow_server import mlflow_ui
     from prefect_hpo.flows.prefect_server import configured_ui_url
+    from prefect_hpo.tracking.report.retunes import latest_search
     from prefect_hpo.tracking.store import connect, public_uri
 
+    given = {"prefect": prefect_port, "mlflow": mlflow_port}
+    ports = links.ui_ports() | {name: port for name, port in given.items() if port is not None}
     with suppress(KeyboardInterrupt), ExitStack() as servers:
         embedded = None
         if (prefect_url := configured_ui_url()) is None:
-            embedded = EmbeddedServer(full=True, port=prefect_port)
+            embedded = EmbeddedServer(full=True, port=ports["prefect"])
             servers.callback(embedded.leave)
-            prefect_url = embedded.url
+            links.remember_port("prefect", prefect_url := embedded.url)
         client = connect()
-        is_local = not (mlflow_url := public_uri(client)).startswith(("http", "databricks"))
-        if is_local:
-            mlflow_url = servers.enter_context(mlflow_ui(client.tracking_uri, mlflow_port))
+        latest = None
+        if is_local := links.needs_ui_command(mlflow_url := public_uri(client).rstrip("/")):
+            mlflow_url = servers.enter_context(mlflow_ui(client.tracking_uri, ports["mlflow"]))
+            links.remember_port("mlflow", mlflow_url)
+            latest = latest_search(client)
         if embedded is not None:
             embedded.wait_until_ready()
-        print(f"Trials and models, in MLflow: {mlflow_url}/{EXPERIMENTS_PAGE}")
+        print(f"Trials and models, in MLflow: {mlflow_url}/#/experiments{links.VIEW}")
         print(f"Flow runs, in Prefect:        {prefect_url}/runs", flush=True)
+        if latest is not None:
+            url = links.run_url(mlflow_url, latest.info.experiment_id, latest.info.run_id)
+            print(f"The latest search:            {url}")
         if embedded is not None or is_local:
             print("Press Ctrl-C to stop.", flush=True)
             while True:

@@ -14,12 +14,12 @@ from prefect_hpo.flows.changes import reason_to_skip
 from prefect_hpo.flows.events import announce, announce_failure
 from prefect_hpo.flows.prefect_server import has_lasting_server, wait_for_api
 from prefect_hpo.flows.results import SearchResult, SkippedResult, TuneResult
-from prefect_hpo.flows.summary import escape
 from prefect_hpo.flows.table_plan import TablePlan
 from prefect_hpo.registry.versions import CHAMPION, Registry
 from prefect_hpo.study.errors import InputError, SearchError
 from prefect_hpo.study.schema import Study
 from prefect_hpo.tracking.attempts import recent_attempts, record_attempt, schedule_tag
+from prefect_hpo.tracking.report.text import escape
 from prefect_hpo.tracking.store import connect, public_uri
 from prefect_hpo.tracking.turns import own_turn
 

@@ -13,6 +13,7 @@ from mlflow import MlflowClient
 
 from prefect_hpo.flows.provenance import code_version, package_versions
 from prefect_hpo.flows.results import SearchResult
+from prefect_hpo.flows.review import Evidence
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY, find, make_strategy, split_spec
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.strategy import Strategy
@@ -49,6 +50,7 @@ class Plan(ABC):
     def __init__(self, study: SearchSettings) -> None:
         self.study = study
         self.created = time.time()
+        self.evidence = Evidence()
         self.search_id = uuid.uuid4().hex
         self.strategy_name, options = split_spec(study.strategy or DEFAULT_STRATEGY)
         entry = find(self.strategy_name)

@@ -8,6 +8,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from prefect_hpo.flows.run_page import RunPage
 from prefect_hpo.hpo_strategies.search import Search
 from prefect_hpo.study.durations import in_words
 from prefect_hpo.tracking.journal import Header
@@ -36,12 +37,13 @@ def status_line(search: Search, header: Header) -> str:
 
 
 class Progress:
-    """Writes to standard error, from a thread of its own, so that it never slows the search."""
+    """Writes to standard error and Prefect's run page, from threads, and never slows the search."""
 
     def __init__(self, search: Search, header: Header, *, shown: bool) -> None:
         self._search, self._header = search, header
         self._console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
         self._stop = threading.Event()
+        self._run_page = RunPage(search, header, self._line)
         is_live = self._console.is_terminal and shown
         self._thread = threading.Thread(target=self._live if is_live else self._plain, daemon=True)
 
@@ -51,11 +53,13 @@ class Progress:
         workers = f"{header.workers} worker{'s' * (header.workers > 1)}"
         self._say(f"Searching {header.name} with {header.strategy['name']}{subject}, {workers}")
         self._thread.start()
+        self._run_page.start()
         return self
 
     def __exit__(self, *error: object) -> None:
         self._stop.set()
         self._thread.join()
+        self._run_page.stop()
         self._say(self._line())
 
     def _say(self, line: str) -> None:

@@ -2,11 +2,14 @@
 
 import json
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from prefect_hpo.study.dimensions import label
+
+if TYPE_CHECKING:
+    from prefect_hpo.registry.rivals import Rival
 
 
 @dataclass(kw_only=True)
@@ -26,6 +29,10 @@ class SearchResult:
     measures: dict[str, float] = field(default_factory=dict)
     pareto_front: list[dict[str, Any]] = field(default_factory=list)
     schedule: list[dict[str, Any]] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+    run_url: str | None = None
+    flow_run_url: str | None = None
+    report_gaps: list[str] = field(default_factory=list, repr=False)
     findings: dict[str, str] = field(default_factory=dict, repr=False)
 
     def to_json(self) -> str:
@@ -49,6 +56,9 @@ class TuneResult(SearchResult):
     holdout_score: float | None = None
     holdout_interval: tuple[float, float] | None = None
     dummy_score: float | None = None
+    default_score: float | None = None
+    rivals: list["Rival"] = field(default_factory=list)
+    defaults_note: str | None = None
     model_uri: str | None = None
     version: int | None = None
     champion_version: int | None = None

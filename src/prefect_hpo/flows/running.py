@@ -11,8 +11,8 @@ from prefect_hpo import tasks
 from prefect_hpo.flows.progress import Progress
 from prefect_hpo.flows.recording import wait_until_recorded
 from prefect_hpo.flows.results import SearchResult
+from prefect_hpo.flows.review import review, unfinished
 from prefect_hpo.flows.session import Session
-from prefect_hpo.flows.summary import as_markdown, escape
 from prefect_hpo.hpo_strategies.loop import run_loop
 from prefect_hpo.hpo_strategies.search import Search
 from prefect_hpo.study.errors import SearchError
@@ -40,11 +40,11 @@ def run_search(session: Session) -> SearchResult:
             # Prefect waits for running tasks before it leaves the flow, and they wait for workers.
             pool.close()
             status = "FAILED" if isinstance(error, Exception) else "KILLED"
-            cause = escape(str(error) or type(error).__name__)
             with suppress(Exception):
-                _report(writer, journal, status, f"The search did not finish. {cause}", {}, None)
+                _report(writer, journal, status, unfinished(writer, error), None)
             raise
-        _report(writer, journal, "FINISHED", as_markdown(result), result.findings, last_round)
+        write_up = review(writer, result, plan.evidence)
+        _report(writer, journal, "FINISHED", write_up, plan.evidence.last_step or last_round)
     return result
 
 

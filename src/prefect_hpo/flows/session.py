@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from prefect_hpo.flows.plan import Plan
+from prefect_hpo.flows.review import load_plotting
 from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.home import home
 from prefect_hpo.tracking.journal import JOURNAL_NAME
@@ -43,6 +44,7 @@ def open_session(plan: Plan, *, shows_progress: bool = False) -> Iterator[Sessio
         pool = LocalPool(folder, plan.problem.workers, quiet=quiet, memory=memory)
         resources.enter_context(pool)
         plan.prepare(pool, resources)
+        load_plotting()
         yield Session(plan, folder, pool, shows_progress)
 
 

@@ -12,9 +12,11 @@ from prefect_hpo.data.identity import fingerprint
 from prefect_hpo.data.reading import read_table
 from prefect_hpo.flows import warm_start
 from prefect_hpo.flows.changes import remember_rows
+from prefect_hpo.flows.defaults import DefaultsFit
 from prefect_hpo.flows.plan import Plan
 from prefect_hpo.flows.provenance import study_digest
 from prefect_hpo.flows.results import TuneResult
+from prefect_hpo.flows.review import Evidence
 from prefect_hpo.flows.secret_blocks import load_secret
 from prefect_hpo.registry.fresh_process import FreshProcess
 from prefect_hpo.registry.versions import Registry
@@ -171,10 +173,16 @@ class TablePlan(Plan):
         table, split = self.table, self.table.folds.split
         best = ledger.ranked()[0]
         outcome: dict[str, Any] = {}
+        self.evidence = Evidence(table=table)
+        own = self.own_params(best.params, self.problem.resource.high)
+        defaults = DefaultsFit(table, pool, self.models.pick(best.params)[0], own)
         if len(split.holdout):
+            if self.problem.workers > 1:
+                defaults.start()
             refitted = tasks.refit(pool, ledger, split.search, after=after)
             assessed = tasks.score_holdout(table, ledger, refitted)
             best, challenger = refitted.trial, assessed.challenger
+            self.evidence = Evidence(assessed, table, challenger)
             outcome = {
                 "holdout_score": challenger.holdout.value,
                 "holdout_interval": challenger.holdout.interval(),
@@ -186,7 +194,9 @@ class TablePlan(Plan):
         if self.study.registers:
             if self.study.refits_all:
                 refitted = tasks.refit(pool, ledger, np.arange(len(table.dataset)), best, assessed)
+            defaults.start()  # A lone worker is idle from here on.
             registered = tasks.register(table, writer, self._fresh, refitted, assessed)
+            self.evidence.last_step = registered
             outcome |= {
                 "version": registered.version,
                 "model_uri": f"models:/{self.study.name}/{registered.version}",
@@ -195,6 +205,7 @@ class TablePlan(Plan):
                 "decision": registered.verdict.decision,
                 "promoted": registered.verdict.promotes,
                 "reason": registered.verdict.reason,
+                "rivals": [registered.verdict.rival] if registered.verdict.rival else [],
             }
         result = TuneResult(
             **self._common_fields(writer, ledger, best),
@@ -206,8 +217,10 @@ class TablePlan(Plan):
             cv_score=-(ledger.outcome(best).loss or 0.0),
             notes=table.notes,
         )
+        if len(split.holdout):
+            defaults.add_to(result, challenger)
         low, high = result.holdout_interval or (None, None)
-        scores = ("cv_score", "holdout_score", "dummy_score", "champion_score")
+        scores = ("cv_score", "holdout_score", "dummy_score", "default_score", "champion_score")
         writer.annotate(
             {name: getattr(result, name) for name in scores}
             | {"holdout_low": low, "holdout_high": high},

@@ -16,6 +16,7 @@ from prefect_hpo.registry.bootstrap import Bootstrap, Estimate, independent_unit
 from prefect_hpo.registry.challenger import Challenger
 from prefect_hpo.registry.champion import Champion, Incomparable
 from prefect_hpo.registry.packaging import Lineage
+from prefect_hpo.registry.rivals import Rival, rival
 from prefect_hpo.study.schema import Study
 
 Decision = Literal["first", "better", "refreshed", "rejected", "held", "skipped"]
@@ -31,6 +32,7 @@ class Verdict:
     decision: Decision
     reason: str
     champion_score: float | None = None
+    rival: Rival | None = None
 
     @property
     def promotes(self) -> bool:
@@ -76,25 +78,26 @@ def compare(challenger: Challenger, champion: Champion, study: Study) -> Verdict
     theirs = _champions_estimate(challenger, champion, bootstrap, rows)
     ours = bootstrap.estimate(metric.predictions(challenger.predictor, rows))
     gain = ours - theirs
+    scores = theirs.value, rival(f"champion v{champion.version}", len(rows), ours, theirs)
     facts = (
         f"It scores {ours.value:.4g} against {theirs.value:.4g} for version {champion.version}, "
         f"on {len(rows):,} rows that neither trained on."
     )
     if gain.value - gain.error() > study.margin:
-        return Verdict("better", f"{facts} The gain is clear.", theirs.value)
+        return Verdict("better", f"{facts} The gain is clear.", *scores)
     fresh = _fresh_share(challenger, champion.served, study)
     needed, tolerated = FRESH_SHARE, 0.0
     if study.data.time is not None:
         # Under drift a stale model costs more than a difference that noise can explain.
         needed, tolerated = FRESH_SHARE_IN_TIME, gain.error(WORSE_IN_TIME)
     if gain.value < -tolerated:
-        return Verdict("rejected", f"{facts} That is worse.", theirs.value)
+        return Verdict("rejected", f"{facts} That is worse.", *scores)
     news = f"{fresh:.0%} of its training rows are new"
     if fresh >= needed:
         standing = "no worse" if gain.value >= 0 else "within noise"
-        return Verdict("refreshed", f"{facts} That is {standing}, and {news}.", theirs.value)
+        return Verdict("refreshed", f"{facts} That is {standing}, and {news}.", *scores)
     above = f" above the margin of {study.margin:g}" if study.margin else ""
-    return Verdict("rejected", f"{facts} That is no clear gain{above}, and {news}.", theirs.value)
+    return Verdict("rejected", f"{facts} That is no clear gain{above}, and {news}.", *scores)
 
 
 def unseen_rows(challenger: Challenger, champion: Lineage, study: Study) -> Rows:

@@ -36,7 +36,7 @@ def run_gate(
             loader = champion and partial(load_champion, registry, champion, version)
             pinned = champion is not None and PINNED_TAG in champion.tags
             verdict = decide(challenger, number, study, loader, pinned=pinned)
-            facts = {f"hpo.{name}": value for name, value in vars(verdict).items()}
+            facts = {f"hpo.{k}": v for k, v in vars(verdict).items() if k != "rival"}
             registry.describe(version, verdict.reason, facts)
             if not verdict.promotes:
                 registry.set_alias(CHALLENGER, version)

@@ -4,7 +4,8 @@ from prefect_hpo.study.home import quieten_libraries
 
 quieten_libraries()
 
-from prefect_hpo.tasks.finishing import refit, register, report, score_holdout  # noqa: E402
+from prefect_hpo.tasks.finishing import refit, register, score_holdout  # noqa: E402
+from prefect_hpo.tasks.reporting import report  # noqa: E402
 from prefect_hpo.tasks.steps import evaluate, prune, sample, train  # noqa: E402
 
 __all__ = [

@@ -1,11 +1,10 @@
-"""The tasks after a search: refit the winner, score it on the holdout, register it, report."""
+"""The tasks after a search: refit the winner, score it on the holdout, and register it."""
 
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from prefect import task
-from prefect.artifacts import create_markdown_artifact
 
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.registry.challenger import Challenger, score_challenger
@@ -20,7 +19,6 @@ from prefect_hpo.study.errors import SearchError
 from prefect_hpo.study.jobs import Result
 from prefect_hpo.study.ledger import Ledger, Trial
 from prefect_hpo.tasks.table import PreparedTable
-from prefect_hpo.tracking.journal import Journal
 from prefect_hpo.tracking.run_writer import RunWriter
 from prefect_hpo.training.pool import LocalPool
 
@@ -99,18 +97,3 @@ def register(
         version = registry.register(folder, writer.run_id, writer.experiment_id)
     verdict, champion = run_gate(registry, version, assessed.challenger, table.study)
     return Registered(int(version.version), verdict, champion)
-
-
-@task(persist_result=False)
-def report(
-    writer: RunWriter,
-    journal: Journal,
-    status: str,
-    summary: str,
-    findings: dict[str, str],
-    after: object = None,
-) -> None:
-    """Close the MLflow run with the summary, and put that on Prefect's run page too."""
-    writer.close(journal.path, status, summary, findings)
-    sections = [summary, *(f"### {title}\n\n{text}" for title, text in findings.items())]
-    create_markdown_artifact("\n\n".join(sections), description=f"Search of {writer.header.name}")

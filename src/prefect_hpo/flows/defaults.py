@@ -1,0 +1,76 @@
+"""What tuning gained: the winner's estimator, untuned, on the same holdout rows."""
+
+import math
+import threading
+from concurrent.futures import Future, wait
+from typing import Any
+
+from prefect_hpo.flows.results import TuneResult
+from prefect_hpo.registry.bootstrap import Bootstrap, Estimate, independent_units
+from prefect_hpo.registry.challenger import Challenger
+from prefect_hpo.registry.packaging import FittedModel
+from prefect_hpo.registry.rivals import rival
+from prefect_hpo.study.models import Model
+from prefect_hpo.tasks.table import PreparedTable
+from prefect_hpo.training.pool import LocalPool
+
+LEAST_WAIT_SECONDS = 2.0
+WAIT_SHARE = 0.1
+
+
+def untuned(model: Model) -> dict[str, Any]:
+    """What a preset changes in its estimator's defaults before any tuning."""
+    first = model.preset.first if model.preset else {}
+    return {name: value for name, value in first.items() if name in model.estimator.get_params()}
+
+
+def are_defaults(model: Model, params: dict[str, Any]) -> bool:
+    """A preset's first trial counts, though a log scale turns a default of 0 into its low end."""
+    defaults = dict(model.defaults)
+    if model.has_default_space:
+        defaults |= model.space.resolve(model.space.adapt(defaults))
+    return all(repr(value) == repr(defaults.get(name)) for name, value in params.items())
+
+
+class DefaultsFit:
+    """One more fit, on a thread and a spare worker, that the search can do without."""
+
+    def __init__(
+        self, table: PreparedTable, pool: LocalPool, model: Model, best: dict[str, Any]
+    ) -> None:
+        self._table, self._pool, self._model = table, pool, model
+        self._is_needed = not are_defaults(model, best)
+        self._estimate: Future[Estimate] | None = None
+
+    def start(self) -> None:
+        if self._is_needed and self._estimate is None:
+            self._estimate = Future()
+            threading.Thread(target=self._run, args=[self._estimate], daemon=True).start()
+
+    def _run(self, estimate: Future[Estimate]) -> None:
+        table, split = self._table, self._table.folds.split
+        try:
+            pickled = self._pool.call("fit_once", self._model.name, untuned(self._model))
+            predictions = table.metric.predictions(
+                FittedModel.load(pickled).predictor, split.holdout
+            )
+            units = independent_units(table.dataset, split.units, split.holdout)
+            estimate.set_result(Bootstrap(units).estimate(predictions))
+        except Exception as error:
+            estimate.set_exception(error)
+
+    def add_to(self, result: TuneResult, challenger: Challenger) -> None:
+        """Add the comparison, or why there is none. The pool's end stops a fit that is given up."""
+        self.start()
+        patience = max(LEAST_WAIT_SECONDS, WAIT_SHARE * result.seconds)
+        if self._estimate is None:
+            result.default_score = challenger.holdout.value
+            result.defaults_note = "The winner is the estimator's defaults."
+        elif not wait([self._estimate], patience).done:
+            result.defaults_note = "The estimator's defaults took too long to fit for a comparison."
+        elif self._estimate.exception() or not math.isfinite(self._estimate.result().value):
+            result.defaults_note = "The estimator fails with its defaults, so they have no score."
+        else:
+            theirs, rows = self._estimate.result(), len(challenger.split.holdout)
+            result.default_score = theirs.value
+            result.rivals.append(rival("defaults", rows, challenger.holdout, theirs))
