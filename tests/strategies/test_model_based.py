@@ -96,8 +96,8 @@ def test_a_running_trial_pushes_the_next_one_away(name):
 def test_guides_a_halving_scheduler(name):
     spec = {"name": "asha", "sampler": name}
     _, tried = search(spec, SQUARE, bowl, 40, resource=Resource(high=9), workers=2)
-    # A uniform draw has a median loss of 0.2.
-    assert np.median([bowl(p) for p in tried[-20:]]) < 0.08
+    # Of 20 uniform draws, 2 would be this close.
+    assert sum(bowl(p) < 0.03 for p in tried[-20:]) >= 6
 
 
 @pytest.mark.parametrize("name", STRATEGIES)

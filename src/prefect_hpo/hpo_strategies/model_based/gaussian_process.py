@@ -17,7 +17,7 @@ from prefect_hpo.study.space import Floats
 
 LEAST_NOISE = 1e-6
 MOST_EVALUATIONS = 35
-USUAL_LENGTH = 0.25
+USUAL_LENGTH = 0.5
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def fit_kernel(features: Floats, targets: Floats, owners: NDArray[np.intp]) -> K
     def objective(scores: Floats) -> tuple[float, Floats]:
         logs = centre + spread * scores
         value, gradient = negative_log_likelihood(logs, features, targets, owners)
-        return value + scores @ scores / 2, gradient * spread + scores
+        return value + float(scores @ scores) / 2, gradient * spread + scores
 
     found = minimize(
         objective,

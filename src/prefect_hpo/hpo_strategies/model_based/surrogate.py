@@ -13,7 +13,8 @@ from prefect_hpo.study.space import Floats
 FOLDS = 4
 PENDING_REACH = (0.03, 0.5)
 LEAST_STD = 1e-6
-PLAIN_SHARE = 0.6
+PLAIN_SHARE = 0.9
+MOST_PLAIN_MEDIANS = 20
 
 
 class Surrogate(Protocol):
@@ -74,6 +75,7 @@ def tamed(losses: Floats) -> Floats:
     worse = losses[losses > best]
     if not len(worse):
         return np.zeros(len(losses))
-    scaled = (losses - best) / (np.quantile(worse, PLAIN_SHARE, method="lower") - best)
+    median, high = np.quantile(worse, [0.5, PLAIN_SHARE], method="lower") - best
+    scaled = (losses - best) / min(high, MOST_PLAIN_MEDIANS * median)
     excess = np.maximum(scaled - 1, 0)
     return standardised(np.minimum(scaled, 1) + np.log1p(np.log1p(excess)))
