@@ -8,11 +8,14 @@ if TYPE_CHECKING:
     from prefect_hpo.flows.api import minimize, tune
     from prefect_hpo.flows.comparison import compare
     from prefect_hpo.flows.results import MinimizeResult, TuneResult
+    from prefect_hpo.flows.resuming import resume
     from prefect_hpo.flows.standing import status
+    from prefect_hpo.study.bilevel import Bilevel
     from prefect_hpo.study.errors import InputError, SearchError
     from prefect_hpo.study.schema import Study
 
 __all__ = [
+    "Bilevel",
     "InputError",
     "MinimizeResult",
     "SearchError",
@@ -21,6 +24,7 @@ __all__ = [
     "compare",
     "minimize",
     "promote",
+    "resume",
     "rollback",
     "status",
     "tune",
@@ -28,6 +32,7 @@ __all__ = [
 
 # Prefect imports this package at every start, so each name is imported when it is first used.
 _MODULES = {
+    "Bilevel": "study.bilevel",
     "InputError": "study.errors",
     "MinimizeResult": "flows.results",
     "SearchError": "study.errors",
@@ -36,6 +41,7 @@ _MODULES = {
     "compare": "flows.comparison",
     "minimize": "flows.api",
     "promote": "flows.aliases",
+    "resume": "flows.resuming",
     "rollback": "flows.aliases",
     "status": "flows.standing",
     "tune": "flows.api",

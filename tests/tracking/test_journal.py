@@ -5,7 +5,7 @@ from prefect_hpo.flows.strategy_flows import make_plan
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.jobs import Result
 from prefect_hpo.study.loading import load_function_study
-from prefect_hpo.tracking.journal import Journal, read_journal
+from prefect_hpo.tracking.journal import Journal, first_line, read_journal
 
 
 @pytest.fixture
@@ -16,7 +16,8 @@ def written(tmp_path, name):
     )
     plan = make_plan(study)
     done = Simulation(plan.strategy, lambda job: Result(job.params["y"], curve=((1, 0.5),))).run()
-    with Journal(tmp_path / "journal.jsonl", plan.header()) as journal:
+    (tmp_path / "journal.jsonl").write_bytes(first_line(plan.header()))
+    with Journal(tmp_path / "journal.jsonl") as journal:
         for event in done.events:
             journal.append(event)
     return journal.path, done

@@ -14,6 +14,7 @@ from prefect_hpo.cli import (
     deploy,
     predict,
     promote,
+    resume,
     rollback,
     serve,
     status,
@@ -34,6 +35,7 @@ app = typer.Typer(
 )
 for command in (
     tune.tune,
+    resume.resume,
     predict.predict,
     promote.promote,
     rollback.rollback,

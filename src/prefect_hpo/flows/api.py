@@ -3,9 +3,11 @@
 import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, cast
 
-from prefect_hpo.flows.prefect_server import prefect_api, wait_for_api
+from prefect_hpo.flows.beginnings import keeping_study
+from prefect_hpo.flows.prefect_server import prefect_api
 from prefect_hpo.flows.results import MinimizeResult, SearchResult, TuneResult
 from prefect_hpo.flows.summary import as_text
 from prefect_hpo.study.loading import load_function_study, load_study
@@ -49,22 +51,29 @@ def _run_and_sum_up(study: Study | FunctionStudy, progress: bool) -> SearchResul
     return result
 
 
+def search_with(
+    plan: Any, progress: bool, on_begun: Callable[[], None] = lambda: None
+) -> SearchResult:
+    from prefect_hpo.flows.calling import call_flow
+    from prefect_hpo.flows.session import open_session
+
+    with open_session(plan, shows_progress=progress) as session:
+        on_begun()
+        return call_flow(session)
+
+
 def run_study(
     study: Study | FunctionStudy, *, progress: bool, if_changed: bool = False
 ) -> SearchResult:
     began = time.monotonic()
     # The server starts first, and boots while the table is read and the workers start.
-    with prefect_api():
-        from prefect_hpo.flows.session import open_session
-        from prefect_hpo.flows.strategy_flows import make_plan, strategy_flow
+    with keeping_study(study) as forget_study, prefect_api():
+        from prefect_hpo.flows.strategy_flows import make_plan
+        from prefect_hpo.flows.unfinished import continued_if_retried
 
-        def search(plan: Any) -> SearchResult:
-            with open_session(plan, shows_progress=progress) as session:
-                wait_for_api()
-                return strategy_flow(plan.strategy_name)(session)
-
+        search = partial(search_with, progress=progress, on_begun=forget_study)
         if isinstance(study, FunctionStudy):
-            result = search(make_plan(study))
+            result = search(continued_if_retried(make_plan(study)))
         else:
             from prefect_hpo.flows.conduct import conduct
 

@@ -6,10 +6,11 @@ from typing import Any
 from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 
+from prefect_hpo.flows.calling import call_flow
 from prefect_hpo.flows.plan import Plan
 from prefect_hpo.flows.prefect_server import prefect_api, wait_for_api
 from prefect_hpo.flows.session import open_session
-from prefect_hpo.flows.strategy_flows import make_plan, strategy_flow
+from prefect_hpo.flows.strategy_flows import make_plan
 from prefect_hpo.hpo_strategies.catalog import find, split_spec
 from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.loading import load_function_study, load_study
@@ -43,7 +44,8 @@ class _Contest:
 
     def plan(self, title: str, seed: int) -> Plan:
         strategy, budget = self.strategies[title], self.study.budget
-        if getattr(find(split_spec(strategy)[0]).load(), "needs", "fits") in ("fits", "folds"):
+        needs = getattr(find(split_spec(strategy)[0]).load(), "needs", "fits")
+        if needs in ("fits", "folds") or (needs == "races" and isinstance(self.study, Study)):
             # These settings are for the rivals that stop early. A function still gets max_budget.
             unused = ["resource", "min_budget", *["max_budget"] * isinstance(self.study, Study)]
             budget = budget.model_copy(update=dict.fromkeys(unused))
@@ -66,7 +68,7 @@ def _run_contest(contest: Any) -> Comparison:
         for title in contest.strategies:
             plan = contest.first_plans.pop(title, None) or contest.plan(title, seed)
             with open_session(plan, shows_progress=contest.shows_progress) as session:
-                result = strategy_flow(plan.strategy_name)(session)
+                result = call_flow(session)
             search = read_search(plan.client, plan.client.get_run(result.run_id))
             assert search is not None
             laps.append(Lap.of(title, search, getattr(result, "holdout_score", None)))

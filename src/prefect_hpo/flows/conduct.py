@@ -12,13 +12,18 @@ from prefect.runtime import flow_run
 from prefect_hpo.data.tables.credentials import redact
 from prefect_hpo.flows.changes import reason_to_skip
 from prefect_hpo.flows.events import announce, announce_failure
+from prefect_hpo.flows.plan import Plan
 from prefect_hpo.flows.prefect_server import has_lasting_server, wait_for_api
+from prefect_hpo.flows.recording import abandoned_flow_runs
 from prefect_hpo.flows.results import SearchResult, SkippedResult, TuneResult
+from prefect_hpo.flows.strategy_flows import make_plan
 from prefect_hpo.flows.table_plan import TablePlan
+from prefect_hpo.flows.unfinished import continued_if_retried
 from prefect_hpo.registry.versions import CHAMPION, Registry
 from prefect_hpo.study.errors import InputError, SearchError
 from prefect_hpo.study.schema import Study
 from prefect_hpo.tracking.attempts import recent_attempts, record_attempt, schedule_tag
+from prefect_hpo.tracking.outages import seems_down
 from prefect_hpo.tracking.report.text import escape
 from prefect_hpo.tracking.store import connect, public_uri
 from prefect_hpo.tracking.turns import own_turn
@@ -29,10 +34,11 @@ RUNS_LOOKED_AT = 100
 
 def conduct(
     study: Study,
-    search: Callable[[TablePlan], SearchResult],
+    search: Callable[[Plan], SearchResult],
     *,
     if_changed: bool = False,
     unattended: bool = False,
+    resumed: Plan | None = None,
 ) -> TuneResult:
     """The table and the history are read only once the turn has come, so both are fresh."""
 
@@ -46,11 +52,16 @@ def conduct(
     ):
         if not has_turn:
             result = _skip(study, "Another run is already waiting, and will read newer data.")
-        elif (reason := _unchanged(plan := TablePlan(study), if_changed)) is not None:
+        elif resumed is not None:
+            search_ids.append(resumed.search_id)
+            result = cast(TuneResult, search(resumed))
+        elif (reason := _unchanged(plan := _plan(study), if_changed)) is not None:
             result = _skip(study, reason, plan)
         else:
-            search_ids.append(plan.search_id)
-            result = cast(TuneResult, search(plan))
+            search_ids.append((chosen := continued_if_retried(plan)).search_id)
+            result = cast(TuneResult, search(chosen))
+    if result.flow_run_id in abandoned_flow_runs:
+        return result
     if result.decision != "skipped" or _is_worth_telling():
         wait_for_api()
         announce(result)
@@ -60,6 +71,10 @@ def conduct(
 def _is_worth_telling() -> bool:
     """A server that is starting for this command alone has no automations to wait for."""
     return flow_run.get_id() is not None or has_lasting_server()
+
+
+def _plan(study: Study) -> TablePlan:
+    return cast(TablePlan, make_plan(study))
 
 
 def _unchanged(plan: TablePlan, if_changed: bool) -> str | None:
@@ -118,7 +133,7 @@ def reporting_failure(name: str, *, records: bool) -> Iterator[list[str]]:
                 wait_for_api()
                 announce_failure(name, reason, flow_run.get_id())
         with suppress(Exception):  # MLflow may be what failed.
-            if records or search_ids:
+            if (records or search_ids) and not seems_down(connect()):
                 _record_failure(name, reason, search_ids, records)
         raise
 

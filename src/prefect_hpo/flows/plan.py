@@ -6,14 +6,17 @@ import uuid
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal
 
 from mlflow import MlflowClient
+from prefect.runtime import flow_run
 
 from prefect_hpo.flows.provenance import code_version, package_versions
 from prefect_hpo.flows.results import SearchResult
 from prefect_hpo.flows.review import Evidence
+from prefect_hpo.flows.sameness import setting_digests
+from prefect_hpo.flows.unfinished import EarlierSearch
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY, find, make_strategy, split_spec
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.strategy import Strategy
@@ -23,6 +26,7 @@ from prefect_hpo.study.schema import SearchSettings
 from prefect_hpo.study.space import Params
 from prefect_hpo.tracking.history import PastSearch, recent_searches
 from prefect_hpo.tracking.journal import Header
+from prefect_hpo.tracking.outages import unless_down
 from prefect_hpo.tracking.precedents import load_precedents
 from prefect_hpo.tracking.run_writer import RunWriter
 from prefect_hpo.tracking.store import connect, find_experiment
@@ -46,6 +50,7 @@ class Plan(ABC):
     work: Work
     metric_name: str
     problem: Problem
+    earlier: EarlierSearch | None = None
 
     def __init__(self, study: SearchSettings) -> None:
         self.study = study
@@ -75,7 +80,25 @@ class Plan(ABC):
     def history(self) -> list[PastSearch]:
         """The study's latest searches, newest first."""
         most = REMEMBERED_SEARCHES if self.study.warm_start else 1
-        return recent_searches(self.client, self.study.name, self.kind, most)
+        read = partial(recent_searches, self.client, self.study.name, self.kind, most)
+        return unless_down(self.client, read, [])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What the snapshot keeps: no connection, and nothing that the journal rebuilds."""
+        passing = ("client", "history", "strategy", "earlier", "_fresh")
+        return {name: value for name, value in vars(self).items() if name not in passing}
+
+    def continue_from(self, header: Header) -> None:
+        """Start as that search did, whatever history and this machine would give today."""
+        self.search_id, self.created = header.search_id, time.time()
+        self.limits = replace(self.limits, settling=header.settling)
+        self.problem = replace(
+            self.problem,
+            workers=header.workers,
+            starts=tuple(header.starts),
+            precedents=tuple(header.precedents),
+        )
+        self.strategy = make_strategy(self.strategy_spec, self.problem)
 
     def _settle(self, problem: Problem) -> None:
         """Complete the problem with what every study sets, and try the strategy on it."""
@@ -98,7 +121,7 @@ class Plan(ABC):
             constraints=study.constraints,
         )
         self.strategy: Strategy = make_strategy(self.strategy_spec, self.problem)
-        find_experiment(self.client, study.name)
+        unless_down(self.client, partial(find_experiment, self.client, study.name), None)
 
     def header(self) -> Header:
         problem = self.problem
@@ -121,6 +144,9 @@ class Plan(ABC):
             starts=list(problem.starts),
             precedents=list(problem.precedents),
             versions={"python": platform.python_version(), **versions},
+            settings=setting_digests(self.study),
+            settling=self.limits.settling,
+            started_in=flow_run.get_id(),
         )
 
     def prepare(self, pool: LocalPool, resources: ExitStack) -> None:  # noqa: B027

@@ -59,6 +59,10 @@ def has_lasting_server() -> bool:
     return (server := _current.get()) is None or server.is_full
 
 
+def embedded_server_died() -> bool:
+    return (server := _current.get()) is not None and not server.is_running
+
+
 def _embedded() -> EmbeddedServer:
     if home() not in _kept or not _kept[home()].is_running:
         # A proxy for the outside world cannot reach this machine's loopback.

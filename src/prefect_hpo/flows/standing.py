@@ -1,18 +1,23 @@
 """Where a study stands: its champion, its latest runs, and whether it is being kept current."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 
 from mlflow import MlflowClient
 from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
 
 from prefect_hpo.flows.next_run import next_scheduled_run
+from prefect_hpo.flows.prefect_server import configured_api_url
+from prefect_hpo.flows.remains import close_dead_runs
 from prefect_hpo.flows.schedules import next_due
 from prefect_hpo.registry.versions import CHAMPION, PINNED_TAG, Registry
 from prefect_hpo.study.errors import InputError, unknown
 from prefect_hpo.study.schema import Schedule
 from prefect_hpo.tracking.attempts import SCHEDULE_TAG, recent_attempts
+from prefect_hpo.tracking.parents import DIED_TAG
 from prefect_hpo.tracking.store import connect, public_uri
 from prefect_hpo.tracking.turns import is_under_way
 
@@ -62,6 +67,8 @@ class Status:
 def status(name: str) -> Status:
     """Read from MLflow, and from Prefect only if a server is configured or already running."""
     client, now = connect(), datetime.now(UTC)
+    with suppress(MlflowException):  # The caller may only be allowed to read.
+        close_dead_runs(client, name, in_prefect=bool(configured_api_url()))
     registry = Registry(client, name)
     records, model = recent_attempts(client, name, RUNS_READ), registry.model()
     next_run, note, is_deployed = next_scheduled_run(name)
@@ -106,6 +113,7 @@ def _moment(milliseconds: int) -> datetime:
 def _study_run(run: Run, is_live: bool) -> StudyRun:
     tags, params = run.data.tags, run.data.params
     ends = {"FINISHED": "finished", "FAILED": "failed", "KILLED": "stopped"}
+    ends = {} if DIED_TAG in tags else ends
     version, rows = tags.get("hpo.version"), params.get("data.rows") or tags.get("hpo.rows")
     return StudyRun(
         run_id=run.info.run_id,

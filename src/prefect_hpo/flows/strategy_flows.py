@@ -5,6 +5,7 @@ from typing import Any
 
 from prefect import Flow, flow
 from prefect.context import FlowRunContext
+from prefect.exceptions import Abort
 from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 
@@ -20,6 +21,10 @@ from prefect_hpo.study.schema import FunctionStudy, Study
 
 
 def make_plan(study: Study | FunctionStudy) -> Plan:
+    from prefect_hpo.flows.gradient_plans import gradient_plan
+
+    if (plan := gradient_plan(study)) is not None:
+        return plan
     if isinstance(study, FunctionStudy):
         return FunctionPlan(study)
     from prefect_hpo.flows.table_plan import TablePlan
@@ -32,12 +37,24 @@ def search_in_flow(plan: Plan) -> SearchResult:
         return run_search(session)
 
 
+def _run_for_caller(session: Session) -> SearchResult:
+    try:
+        session.outcome = result = run_search(session)
+    except BaseException as error:
+        session.outcome = error
+        raise
+    finally:
+        if session.lost_prefect:
+            raise Abort  # The one way out of a flow on which Prefect does not call its server.
+    return result
+
+
 @cache
 def strategy_flow(name: str) -> Flow[..., SearchResult]:
     def search(study: Any) -> SearchResult:
         require_threads()
         if isinstance(study, Session):
-            return run_search(study)
+            return _run_for_caller(study)
         from prefect_hpo.flows.conduct import conduct
 
         return conduct(_with_strategy(study, name), search_in_flow, unattended=True)
@@ -64,6 +81,7 @@ def _with_strategy(source: Any, name: str) -> Study:
 def _run_name() -> str:
     study = flow_run.get_parameters().get("study")
     if isinstance(study, Session):
+        study.note_flow_run()  # Prefect asks for the name before it marks the run as running.
         return f"{study.plan.study.name}-{study.plan.search_id[:6]}"
     return flow_run.get_name() or "search"
 

@@ -13,10 +13,12 @@ from prefect_hpo.data.reading import read_table
 from prefect_hpo.flows import warm_start
 from prefect_hpo.flows.changes import remember_rows
 from prefect_hpo.flows.defaults import DefaultsFit
+from prefect_hpo.flows.earlier_identity import UNREAD_NOTE, earlier_identity
 from prefect_hpo.flows.plan import Plan
 from prefect_hpo.flows.provenance import study_digest
 from prefect_hpo.flows.results import TuneResult
 from prefect_hpo.flows.review import Evidence
+from prefect_hpo.flows.sameness import FOLDS, digest
 from prefect_hpo.flows.secret_blocks import load_secret
 from prefect_hpo.registry.fresh_process import FreshProcess
 from prefect_hpo.registry.versions import Registry
@@ -31,7 +33,9 @@ from prefect_hpo.study.starts import complete_start, space_of_starts
 from prefect_hpo.tasks.table import PreparedTable
 from prefect_hpo.tracking.attempts import schedule_tag
 from prefect_hpo.tracking.journal import DataRecord, Header
+from prefect_hpo.tracking.outages import unless_down
 from prefect_hpo.tracking.run_writer import RunWriter
+from prefect_hpo.training.guidance import prepare_races
 from prefect_hpo.training.measures import MEASURES
 from prefect_hpo.training.pool import LocalPool
 from prefect_hpo.training.resources import choose_resource
@@ -47,6 +51,7 @@ class TablePlan(Plan):
     sign = -1
     study: Study
     work: TableWork
+    _identity_is_sure = True
 
     def __init__(self, study: Study) -> None:
         super().__init__(study)
@@ -58,9 +63,19 @@ class TablePlan(Plan):
         rows = read_table(
             data.source, data.read, folder=study.folder, as_text=unparsed, secret=load_secret
         )
-        self.table = table = PreparedTable(study, rows, self._earlier_identity)
+        self.table = table = PreparedTable(self._for_table(study), rows, self._earlier_identity)
+        if not self._identity_is_sure:
+            table.notes.append(UNREAD_NOTE)
         self.metric_name = table.metric.name
         self.digest = study_digest(study, list(table.dataset.schema))
+        self._settle(self._with_starts(self._pose(measures)))
+
+    def _for_table(self, study: Study) -> Study:
+        return study
+
+    def _pose(self, measures: tuple[str, ...]) -> Problem:
+        """Set the models and the work, and give the problem short of its starting points."""
+        study, table = self.study, self.table
         if self.needs == "folds" and not table.folds.can_repeat:
             raise InputError(f"{self.strategy_name} reshuffles the folds, so cv must be a number.")
         models = self._manual_models() if self.strategy_name == "manual" else table.models
@@ -78,15 +93,20 @@ class TablePlan(Plan):
         problem = Problem(
             models.space, resource=resource, folds=table.folds.count, structural=structural
         )
-        self._settle(self._with_starts(problem))
+        if self.needs == "races":
+            self.work, guidance = prepare_races(table.metric, table.folds, models, measures)
+            problem = replace(problem, guidance=guidance)
+        return problem
 
     def _in_head(self, name: str) -> bool:
         """Whether a parameter belongs to a Pipeline's step before the one that trains in steps."""
         return self._count is not None and not name.startswith(self._count.rpartition("__")[0])
 
     def _earlier_identity(self) -> list[str]:
-        data = self.history[0].header.data if self.history else None
-        return data.identity_columns if data else []
+        columns, self._identity_is_sure = earlier_identity(
+            self.client, self.study.name, self.history
+        )
+        return columns
 
     def _manual_models(self) -> ModelChoice:
         """With no space of the user's, a manual search may set any parameter to anything."""
@@ -112,9 +132,9 @@ class TablePlan(Plan):
             starts.append(models.qualify(model, complete_start(model.space, own, defaults)))
         problem = replace(problem, starts=tuple(starts))
         if self.study.warm_start and not self.is_bounded:
-            searches = warm_start.champion_first(
-                Registry(self.client, self.study.name), self.history
-            )
+            registry = Registry(self.client, self.study.name)
+            led = partial(warm_start.champion_first, registry, self.history)
+            searches = unless_down(self.client, led, self.history)
             rows = len(self.table.dataset)
             settling = warm_start.settling_trials(self.study, self.digest, rows, searches)
             self.limits = replace(self.limits, settling=settling)
@@ -132,17 +152,21 @@ class TablePlan(Plan):
 
     def header(self) -> Header:
         table = self.table
+        hashes = table.row_hashes()
         record = DataRecord(
             source=describe(self.study.data.source),
             target=table.dataset.target.name,
             task=table.dataset.target.task,
             rows=len(table.dataset),
             holdout_rows=len(table.folds.split.holdout),
-            fingerprint=fingerprint(table.row_hashes()),
+            fingerprint=fingerprint(hashes),
             identity_columns=table.identity_columns,
         )
         added = {"models": list(self.models.models), "count_parameter": self._count, "data": record}
-        return super().header().model_copy(update={**added, "study_digest": self.digest})
+        header = super().header()
+        header.settings[FOLDS] = digest([fingerprint(hashes[scored]) for _, scored in table.folds])
+        added |= {"study_digest": self.digest, "identity_is_sure": self._identity_is_sure}
+        return header.model_copy(update=added)
 
     def prepare(self, pool: LocalPool, resources: ExitStack) -> None:
         if not self.study.registers:
@@ -188,14 +212,13 @@ class TablePlan(Plan):
                 "holdout_interval": challenger.holdout.interval(),
                 "dummy_score": challenger.dummy_score,
             }
-        writer.catch_up()
-        remember_rows(self.client, writer.run_id, table.row_hashes())
-        writer.annotate(tags=schedule_tag(self.study))
         if self.study.registers:
             if self.study.refits_all:
                 refitted = tasks.refit(pool, ledger, np.arange(len(table.dataset)), best, assessed)
             defaults.start()  # A lone worker is idle from here on.
-            registered = tasks.register(table, writer, self._fresh, refitted, assessed)
+            registered = tasks.register(
+                table, writer, self._fresh, refitted, assessed, pool.folder / "model"
+            )
             self.evidence.last_step = registered
             outcome |= {
                 "version": registered.version,
@@ -207,6 +230,9 @@ class TablePlan(Plan):
                 "reason": registered.verdict.reason,
                 "rivals": [registered.verdict.rival] if registered.verdict.rival else [],
             }
+        writer.catch_up()
+        remember_rows(self.client, writer.run_id, table.row_hashes())
+        writer.annotate(tags=schedule_tag(self.study))
         result = TuneResult(
             **self._common_fields(writer, ledger, best),
             **outcome,

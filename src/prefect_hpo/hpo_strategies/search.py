@@ -178,6 +178,10 @@ class Search:
             self._stale_checkpoints -= free
             return sorted(free)
 
+    def held_checkpoints(self) -> list[int]:
+        """Jobs whose checkpoints have not been freed."""
+        return sorted({*self._latest_checkpoints.values(), *self._stale_checkpoints})
+
     def end(self) -> None:
         with self._lock:
             if self.ledger.end_reason is None:

@@ -60,9 +60,8 @@ class Registry:
 
     def register(self, folder: Path, run_id: str, experiment_id: str) -> ModelVersion:
         """Upload a saved model as the run's one version."""
-        for version in self.client.search_model_versions(f"run_id = '{run_id}'"):
-            if version.name == self.name:
-                return version
+        if (version := self._only_version(run_id, experiment_id)) is not None:
+            return version
         logged = self.client.create_logged_model(experiment_id, "model", source_run_id=run_id)
         self.client.log_model_artifacts(logged.model_id, str(folder))
         self.client.finalize_logged_model(logged.model_id, "READY")
@@ -70,9 +69,25 @@ class Registry:
             if self.model() is None:
                 self._create()
             # A `models:/` source would be looked up through MLflow's global tracking URI.
-            return self.client.create_model_version(
+            version = self.client.create_model_version(
                 self.name, logged.artifact_location, run_id, model_id=logged.model_id
             )
+        return self._only_version(run_id, experiment_id) or version
+
+    def _only_version(self, run_id: str, experiment_id: str) -> ModelVersion | None:
+        """Removes the doubles and the half-made models that lost replies and kills leave."""
+        found = self.client.search_model_versions(f"run_id = '{run_id}'")
+        versions = sorted((v for v in found if v.name == self.name), key=lambda v: int(v.version))
+        for double in versions[1:]:
+            self.client.delete_model_version(self.name, str(double.version))
+        for logged in self.client.search_logged_models(
+            [experiment_id], f"source_run_id = '{run_id}'"
+        ):
+            if not (versions and versions[0].source == logged.artifact_location):
+                self.client.delete_logged_model(logged.model_id)
+        return (
+            self.client.get_model_version(self.name, str(versions[0].version)) if versions else None
+        )
 
     def _create(self) -> None:
         try:

@@ -1,7 +1,8 @@
 """The tasks after a search: refit the winner, score it on the holdout, and register it."""
 
-import tempfile
+import shutil
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from prefect import task
@@ -19,8 +20,10 @@ from prefect_hpo.study.errors import SearchError
 from prefect_hpo.study.jobs import Result
 from prefect_hpo.study.ledger import Ledger, Trial
 from prefect_hpo.tasks.table import PreparedTable
+from prefect_hpo.tracking.outages import time_to_upload
 from prefect_hpo.tracking.run_writer import RunWriter
 from prefect_hpo.training.pool import LocalPool
+from prefect_hpo.training.snapshot import kept
 
 MOST_REFITS = 5
 TRIED_ROWS = 50
@@ -51,7 +54,11 @@ def refit(
     candidates: Sequence[Trial] = [only] if only else ledger.ranked()[:MOST_REFITS]
     for trial in candidates:
         try:
-            pickled, measures = pool.call("refit", ledger.schedule(trial), rows)
+            # A resumed search must score and register the same fit, however random the model.
+            pickled, measures = kept(
+                pool.folder / f"refit-{trial.number}-{len(rows)}.pickle",
+                partial(pool.call, "refit", ledger.schedule(trial), rows),
+            )
         except SearchError as error:
             raise SearchError(f"The final fit of trial {trial.number} failed. {error}") from None
         if not ledger.problem.violation(Result(measures=measures)):
@@ -82,18 +89,23 @@ def register(
     fresh: FreshProcess,
     final: Refitted,
     assessed: Assessed,
+    saved: Path,
 ) -> Registered:
     """Save the model, try it in a fresh process, make it a version and put it through the gate."""
     registry = Registry(writer.client, table.study.name)
     predictor, tried = final.model.predictor, table.folds.split.holdout[:TRIED_ROWS]
     expected = table.metric.predictions(predictor, tried).respond("predict")
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "model")
+    # Saved before MLflow is called, so that an outage leaves a model that works.
+    if not saved.exists():
+        shutil.rmtree(folder := saved.with_name("untried-model"), ignore_errors=True)
         save_model(final.model, table.lineage(final.rows), folder)
         save_probe(predictor, folder)
         if final.model is not (scored := assessed.scored).model:
             save_scored_fit(scored.model, table.lineage(scored.rows), folder)
         fresh.try_model(folder, table.rows.iloc[tried][list(predictor.schema)], expected)
-        version = registry.register(folder, writer.run_id, writer.experiment_id)
+        folder.rename(saved)
+    writer.catch_up()
+    with time_to_upload(saved):
+        version = registry.register(saved, writer.run_id, writer.experiment_id)
     verdict, champion = run_gate(registry, version, assessed.challenger, table.study)
     return Registered(int(version.version), verdict, champion)

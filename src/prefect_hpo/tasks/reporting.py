@@ -3,7 +3,6 @@
 from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 
-from prefect_hpo.tracking.journal import Journal
 from prefect_hpo.tracking.report.contents import Report
 from prefect_hpo.tracking.report.text import REPORT_NAME, artifact_key, escape
 from prefect_hpo.tracking.run_writer import RunWriter
@@ -18,7 +17,7 @@ class WriteUp:
 
 @task(persist_result=False)
 def report(
-    writer: RunWriter, journal: Journal, status: str, write_up: WriteUp, after: object = None
+    writer: RunWriter, write_up: WriteUp, after: object = None, *, in_prefect: bool = True
 ) -> None:
     """Log the HTML report, close the MLflow run with the summary, and show that in Prefect too."""
     summary, findings = write_up.summary, {}
@@ -31,6 +30,8 @@ def report(
             get_run_logger().warning("%s", gap)
             summary += f"\n\n{escape(gap)}"
         findings = dict(contents.findings)
-    writer.close(journal.path, status, summary, findings)
+    writer.close(summary, findings)
+    if not in_prefect:
+        return
     sections = [summary, *(f"### {escape(title)}\n\n{text}" for title, text in findings.items())]
     create_markdown_artifact("\n\n".join(sections), artifact_key(writer.header.name, "summary"))

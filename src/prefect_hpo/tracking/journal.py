@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -37,6 +39,8 @@ class Header(BaseModel):
     """What a search started from. A score is `sign` times a loss.
 
     `count_parameter` names the estimator's iteration count where that is the resource.
+    `settings` has a digest of each. `started_in` is the flow run whose retry continues the search.
+    `identity_is_sure` is false if the study's earlier identity columns could not be read.
     """
 
     format: int = JOURNAL_FORMAT
@@ -61,6 +65,10 @@ class Header(BaseModel):
     data: DataRecord | None = None
     versions: dict[str, str] = {}
     study_digest: str | None = None
+    settings: dict[str, str] = {}
+    settling: int | None = None
+    started_in: str | None = None
+    identity_is_sure: bool = True
 
     def ledger(self, events: list[Event]) -> Ledger:
         """The trials that the events amount to. Reading them back needs no space."""
@@ -77,33 +85,70 @@ class Header(BaseModel):
         return ledger
 
 
-class Journal:
-    """Each event reaches the operating system before the search acts on it."""
+def first_line(header: Header) -> bytes:
+    """A journal before its first event."""
+    return header.model_dump_json().encode() + b"\n"
 
-    def __init__(self, path: Path, header: Header) -> None:
+
+class Journal:
+    """Opens a journal to go on with it. Each event reaches the system before the search acts on it.
+
+    `past` holds its events so far. A line that is torn or damaged is cut off with all after it,
+    which leaves a state that the search was once in; `lost_lines` counts the whole lines cut.
+    """
+
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self._file = path.open("x", encoding="utf-8", buffering=1)
-        self._file.write(header.model_dump_json() + "\n")
+        self.header = read_header(content := path.read_bytes())
+        first, *lines, _ = content.split(b"\n")
+        self.past = list(_sound_events(lines))
+        self.lost_lines = len(lines) - len(self.past)
+        os.truncate(path, sum(len(line) + 1 for line in (first, *lines[: len(self.past)])))
+        self._file = path.open("ab", buffering=0)
+        self._failure: OSError | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        with self._file:
+        with self._file, suppress(OSError):
             os.fsync(self._file.fileno())
 
     def append(self, event: Event) -> None:
-        self._file.write(
-            json.dumps({"event": type(event).__name__.lower(), **asdict(event)}) + "\n"
-        )
+        # After a line that was written in part, another would be glued to it.
+        if self._failure is not None:
+            raise self._failure
+        line = json.dumps({"event": type(event).__name__.lower(), **asdict(event)}).encode() + b"\n"
+        try:
+            while line:
+                line = line[self._file.write(line) :]
+        except OSError as error:
+            self._failure = error
+            raise
+
+
+def read_header(journal: bytes) -> Header:
+    try:
+        first = json.loads(journal.partition(b"\n")[0])
+        if first["format"] <= JOURNAL_FORMAT:
+            return Header.model_validate(first)
+    except (ValueError, LookupError, TypeError):
+        raise SearchError("The journal's first line is damaged. Start anew with `tune`.") from None
+    raise SearchError(
+        f"{JOURNAL_NAME} has format {first['format']}, from a newer prefect-hpo. Upgrade it."
+    )
+
+
+def _sound_events(lines: list[bytes]) -> Iterator[Event]:
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        for fields in map(json.loads, lines):
+            yield _EVENTS[fields.pop("event")].validate_python(fields)
 
 
 def read_journal(path: Path) -> tuple[Header, list[Event]]:
     """A last line without its line end was cut off by a crash, and never took effect."""
-    first, *lines = map(json.loads, path.read_bytes().split(b"\n")[:-1])
-    if first["format"] > JOURNAL_FORMAT:
-        raise SearchError(
-            f"{path.name} has format {first['format']}, from a newer prefect-hpo. Upgrade it."
-        )
-    events = [_EVENTS[line.pop("event")].validate_python(line) for line in lines]
-    return Header.model_validate(first), events
+    header = read_header(content := path.read_bytes())
+    events = list(_sound_events(lines := content.split(b"\n")[1:-1]))
+    if len(events) < len(lines):
+        raise SearchError(f"Line {len(events) + 2} of {path.name} is damaged.")
+    return header, events

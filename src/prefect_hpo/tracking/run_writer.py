@@ -1,97 +1,135 @@
 """Writes a search to MLflow in the background: a parent run, and a child run for each trial."""
 
+import math
 import threading
 import time
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Run
 
-from prefect_hpo.study.errors import SearchError
-from prefect_hpo.study.ledger import Ledger, Trial
-from prefect_hpo.tracking import trial_runs
-from prefect_hpo.tracking.journal import Header
+from prefect_hpo.study.ledger import Ledger
+from prefect_hpo.tracking import parents, trial_runs
+from prefect_hpo.tracking.journal import Journal
+from prefect_hpo.tracking.outages import note_state, seems_down
+from prefect_hpo.tracking.parents import ALIVE_TAG, DIED_TAG, HOLDER_TAG, SEARCH_TAG
 from prefect_hpo.tracking.store import all_runs, ensure_experiment, public_uri
 from prefect_hpo.tracking.trial_runs import as_params, as_tags, milliseconds
+from prefect_hpo.tracking.trial_writer import TrialWriter
 
 RECORD_FORMAT = 1
 PASS_SECONDS = 0.2
 RETRY_SECONDS = 3.0
+PARTING_SECONDS = 3.0
+MOST_TIME_COPYING = 0.05
+LOGGED_TAG = "hpo.logged"
 
 
 class RunWriter:
     """Follows the ledger, which the journal's events alone define, and never holds up a search.
 
     After a failed call, which may have taken effect, it looks up what MLflow has before writing.
+    `tags` say who holds the search. `on_open` is called with the parent run's id, once it has one.
     """
 
     def __init__(
-        self, client: MlflowClient, header: Header, ledger: Ledger, flow_run_id: str | None
+        self,
+        client: MlflowClient,
+        journal: Journal,
+        ledger: Ledger,
+        tags: Mapping[str, object],
+        on_open: Callable[[str], None] = lambda run_id: None,
     ) -> None:
-        self.client, self.header, self.ledger = client, header, ledger
+        self.client, self.header, self.ledger = client, journal.header, ledger
         self.experiment_id = ""
         self.run_id = ""
-        self.trial_run_ids: dict[int, str] = {}
-        self.flow_run_id = flow_run_id
+        self.flow_run_id = tags.get("hpo.flow_run_id")
         self.tracking_uri = public_uri(client)
-        self._written = 0
-        self._best: float | None = None
+        self.trials = TrialWriter(client, self.header, ledger)
+        self._journal, self._tags, self._on_open = journal.path, tags, on_open
+        self._closed_before = len(ledger.closed)
         self._in_doubt = True
+        self._is_open = False
+        self._next_beat = self._next_copy = 0.0
+        self._copied_size = 0
+        self._writing = threading.Lock()
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._follow, name="mlflow-writer", daemon=True)
-        self._thread.start()
+        threading.Thread(target=self._follow, name="mlflow-writer", daemon=True).start()
 
     def _follow(self) -> None:
-        while not self._stop.is_set():
+        pause = 0.0
+        while not self._stop.wait(pause):
             try:
-                self._write_new()
+                with self._writing:
+                    self._write_new(self._stop.is_set)
+                pause = PASS_SECONDS
             except Exception:
-                # `catch_up` tries once more, and reports a failure that lasts.
-                self._stop.wait(RETRY_SECONDS)
-            self._stop.wait(PASS_SECONDS)
+                pause = RETRY_SECONDS  # `catch_up` reports a failure that lasts.
 
     def catch_up(self) -> None:
-        """Stop the background thread, and write whatever it has not."""
-        self._stop.set()
-        self._thread.join()
-        try:
-            self._write_new()
-        except Exception as error:
-            raise SearchError(
-                f"MLflow at {self.tracking_uri} cannot be written to "
-                f"({type(error).__name__}). The journal holds every trial."
-            ) from None
+        """Write whatever the background thread has not, or raise MLflow's error."""
+        with self._writing:
+            self._write_new(lambda: False)
+            self._copy_journal()
+            parents.discard_open_runs(
+                self.client, self.experiment_id, self.header.search_id, self.run_id
+            )
 
-    def _write_new(self) -> None:
+    def _write_new(self, must_stop: Callable[[], bool]) -> None:
+        if must_stop():
+            return
         was_in_doubt, self._in_doubt = self._in_doubt, True
-        if was_in_doubt:
-            self._recover()
-        while self._written < len(self.ledger.closed):
-            self._write_trial(self.ledger.closed[self._written])
-            self._written += 1
-        self._in_doubt = False
+        try:
+            if was_in_doubt:
+                self._recover()
+            self._show_life()
+            while self.trials.is_behind and not must_stop():
+                self.trials.write_next()
+                self._show_life()
+            self._in_doubt = False
+        finally:
+            note_state(self.client, is_up=not self._in_doubt)
 
     def _recover(self) -> None:
-        header = self.header
-        self.experiment_id = ensure_experiment(self.client, header.name)
-        where = f"tags.`hpo.search` = '{header.search_id}'"
-        for run in all_runs(self.client, self.experiment_id, where):
-            if "hpo.trial" in run.data.tags:
-                self.trial_run_ids[int(run.data.tags["hpo.trial"])] = run.info.run_id
-            else:
-                self.run_id = run.info.run_id
-        if not self.run_id:
-            moment = time.strftime("%Y-%m-%d %H:%M", time.localtime(header.started))
-            tags = {
-                "hpo.kind": header.kind,
-                "hpo.format": RECORD_FORMAT,
-                "hpo.flow_run_id": self.flow_run_id,
-            }
-            self.run_id = self._create(f"{header.strategy['name']} {moment}", 0, tags).info.run_id
-        self._describe_search()
+        self.experiment_id = ensure_experiment(self.client, self.header.name)
+        parent = self._find_parent() or self._create_parent()
+        self.run_id, tags = parent.info.run_id, parent.data.tags
+        known = self.trials.written
+        if not self._is_open and tags[HOLDER_TAG] == self._tags[HOLDER_TAG]:
+            known = min(int(tags.get(LOGGED_TAG, 0)), self._closed_before)
+        self._describe_search({**self._tags, ALIVE_TAG: time.time(), LOGGED_TAG: known})
+        if DIED_TAG in tags:
+            self.client.delete_tag(self.run_id, DIED_TAG)
+        if parent.info.status != "RUNNING":
+            self.client.update_run(self.run_id, "RUNNING")
+        self.trials.look_up(self.experiment_id, self.run_id, known)
+        if not self._is_open:
+            self._is_open = True
+            self._on_open(self.run_id)
 
-    def _describe_search(self) -> None:
+    def _find_parent(self) -> Run | None:
+        """Of runs that a lost reply doubled, the one that was written to."""
+        where = f"tags.`{SEARCH_TAG}` = '{self.header.search_id}' and tags.`{HOLDER_TAG}` != ''"
+        runs = all_runs(self.client, self.experiment_id, where)
+        return max(runs, key=lambda run: len(run.data.params), default=None)
+
+    def _create_parent(self) -> Run:
+        header = self.header
+        moment = time.strftime("%Y-%m-%d %H:%M", time.localtime(header.started))
+        tags = {
+            SEARCH_TAG: header.search_id,
+            "hpo.kind": header.kind,
+            "hpo.format": RECORD_FORMAT,
+            "hpo.identity": "sure" if header.identity_is_sure else "assumed",
+            parents.STARTED_IN_TAG: header.started_in,
+            ALIVE_TAG: time.time(),
+            **self._tags,
+        }
+        text, name = {t.key: t.value for t in as_tags(tags)}, f"{header.strategy['name']} {moment}"
+        return self.client.create_run(self.experiment_id, milliseconds(header, 0), text, name)
+
+    def _describe_search(self, tags: Mapping[str, object]) -> None:
         header, data = self.header, self.header.data
         settings = {
             "strategy": header.strategy["name"],
@@ -100,34 +138,26 @@ class RunWriter:
             **({"model": ", ".join(header.models)} if header.models else {}),
             **({f"data.{k}": v for k, v in data if k != "identity_columns"} if data else {}),
         }
-        versions = as_tags({f"hpo.version.{k}": v for k, v in header.versions.items()})
-        self.client.log_batch(self.run_id, params=as_params(settings), tags=versions)
+        versions = {f"hpo.version.{k}": v for k, v in header.versions.items()}
+        self.annotate(params=settings, tags={**versions, **tags})
         if data is not None:
             dataset = Dataset(header.name, data.fingerprint, "code", "{}")
             self.client.log_inputs(self.run_id, [DatasetInput(dataset)])
 
-    def _create(self, name: str, at: float, tags: Mapping[str, object]) -> Run:
-        text = {t.key: t.value for t in as_tags({"hpo.search": self.header.search_id, **tags})}
-        return self.client.create_run(self.experiment_id, milliseconds(self.header, at), text, name)
+    def _show_life(self) -> None:
+        """Other machines learn from this that the search lives, and how to take it over."""
+        if (now := time.monotonic()) < self._next_beat:
+            return
+        self.annotate(tags={ALIVE_TAG: time.time(), LOGGED_TAG: self.trials.written})
+        if now >= self._next_copy:
+            self._copy_journal()
+            self._next_copy = now + (time.monotonic() - now) / MOST_TIME_COPYING
+        self._next_beat = now + parents.HEARTBEAT_SECONDS
 
-    def _write_trial(self, trial: Trial) -> None:
-        header = self.header
-        if trial.number not in self.trial_run_ids:
-            tags = {"mlflow.parentRunId": self.run_id, "hpo.trial": trial.number}
-            run = self._create(f"trial {trial.number}", trial.started, tags)
-            self.trial_run_ids[trial.number] = run.info.run_id
-        run_id, ended = self.trial_run_ids[trial.number], milliseconds(header, trial.ended)
-        metrics = trial_runs.trial_metrics(header, self.ledger, trial)
-        self.client.log_batch(
-            run_id, metrics, as_params(trial.params), trial_runs.trial_tags(trial)
-        )
-        self.client.set_terminated(run_id, trial_runs.STATUS[trial.state], ended)
-        loss = self.ledger.outcome(trial).loss if trial.state == "complete" else None
-        if loss is not None and (self._best is None or loss < self._best):
-            self.client.log_metric(
-                self.run_id, "best_so_far", header.sign * loss, ended, self._written
-            )
-            self._best = loss
+    def _copy_journal(self) -> None:
+        if (size := self._journal.stat().st_size) != self._copied_size:
+            parents.upload_journal(self.client, self.run_id, self._journal)
+            self._copied_size = size
 
     def annotate(
         self,
@@ -143,15 +173,32 @@ class RunWriter:
     def name_winner(self, trial: int, params: Mapping[str, object]) -> None:
         best = {f"best.{name}": value for name, value in params.items()}
         self.annotate(params=best, tags={"hpo.best_trial": trial})
-        self.client.set_tag(self.trial_run_ids[trial], "hpo.best", "true")
+        self.client.set_tag(self.trials.run_id(trial), "hpo.best", "true")
 
-    def close(self, journal: Path, status: str, summary: str, findings: Mapping[str, str]) -> None:
+    def close(self, summary: str, findings: Mapping[str, str]) -> None:
+        self._stop.set()
         self.catch_up()
-        counts = {f"trials_{state}": count for state, count in self.ledger.counts.items()}
-        self.annotate(
-            counts, tags={"mlflow.note.content": summary, "hpo.stopped_by": self.ledger.end_reason}
-        )
         for title, text in findings.items():
             self.client.log_text(self.run_id, text, f"findings/{trial_runs.safe_key(title)}.md")
-        self.client.log_artifact(self.run_id, str(journal))
+        self._end("FINISHED", summary, {})
+
+    def give_up(self, status: str, summary: str, tags: Mapping[str, object]) -> None:
+        """Close the run of a search that did not finish, unless that means waiting for MLflow.
+
+        A search that was told to stop leaves a long backlog of trials for `resume` to write.
+        """
+        self._stop.set()
+        if seems_down(self.client) or not self._writing.acquire(timeout=PARTING_SECONDS * 3):
+            return
+        deadline = time.monotonic() + (PARTING_SECONDS if status == "KILLED" else math.inf)
+        with suppress(Exception):  # The study's next run closes it.
+            self._write_new(lambda: time.monotonic() > deadline)
+            self._copy_journal()
+            self._end(status, summary, tags)
+        self._writing.release()
+
+    def _end(self, status: str, summary: str, tags: Mapping[str, object]) -> None:
+        counts = {f"trials_{state}": count for state, count in self.ledger.counts.items()}
+        ending = {"mlflow.note.content": summary, "hpo.stopped_by": self.ledger.end_reason}
+        self.annotate(counts, tags={**ending, LOGGED_TAG: self.trials.written, **tags})
         self.client.set_terminated(self.run_id, status)

@@ -13,6 +13,7 @@ from mlflow.exceptions import MlflowException
 
 from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.home import home
+from prefect_hpo.tracking.outages import shorten_http_waits
 
 RUNS_PER_PAGE = 1000
 
@@ -50,6 +51,8 @@ def is_embedded() -> bool:
 def connect() -> MlflowClient:
     for name in ("mlflow", "alembic"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    if not is_embedded():
+        shorten_http_waits()
     return MlflowClient(embedded_uri() if is_embedded() else mlflow.get_tracking_uri())
 
 

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from mlflow import MlflowClient
 
 from prefect_hpo.study.home import home
+from prefect_hpo.tracking.outages import unless_down
 from prefect_hpo.tracking.store import connect, ensure_experiment, find_experiment, is_embedded
 
 CLAIM_PREFIX = "hpo.turn."
@@ -38,8 +39,18 @@ def own_turn(name: str, on_wait: Callable[[], None], *, yields: bool = False) ->
             if is_next:
                 _take(held, _lock(name, "turn"), on_wait)
                 if not is_embedded():
-                    held.enter_context(claimed(connect(), name, on_wait))
+                    # In an outage the lock must do. The gate reads the alias again before a move.
+                    claim = claimed(client := connect(), name, on_wait, _next_claim(name))
+                    unless_down(client, lambda: held.enter_context(claim), None)
         yield is_next
+
+
+def _next_claim(name: str) -> tuple[str, str]:
+    """This home's last claim, which is dead now that its lock was free, and a key for the next."""
+    (note := home("locks") / f"turn-{name}.claim").touch()
+    last, own = note.read_text(), CLAIM_PREFIX + uuid.uuid4().hex
+    note.write_text(own)
+    return last, own
 
 
 def is_under_way(client: MlflowClient, name: str) -> bool:
@@ -76,12 +87,15 @@ def _claims(tags: dict[str, str]) -> dict[str, bool]:
 
 
 @contextmanager
-def claimed(client: MlflowClient, name: str, on_wait: Callable[[], None]) -> Iterator[None]:
+def claimed(
+    client: MlflowClient, name: str, on_wait: Callable[[], None], keys: tuple[str, str] = ("", "")
+) -> Iterator[None]:
     """MLflow has no compare-and-set, so a run writes its claim and then looks for others.
 
     Of two that write at once, at least one sees the other, and withdraws for a random while.
     """
-    experiment, own = ensure_experiment(client, name), CLAIM_PREFIX + uuid.uuid4().hex
+    dead, own = keys[0], keys[1] or CLAIM_PREFIX + uuid.uuid4().hex
+    experiment = ensure_experiment(client, name)
     ended = threading.Event()
 
     def renew() -> None:
@@ -99,6 +113,7 @@ def claimed(client: MlflowClient, name: str, on_wait: Callable[[], None]) -> Ite
 
     def has_rival() -> bool:
         claims = _claims(client.get_experiment(experiment).tags)
+        claims |= dict.fromkeys(claims.keys() & {dead}, False)
         for key in (key for key, is_alive in claims.items() if not is_alive):
             withdraw(key)
         return any(is_alive for key, is_alive in claims.items() if key != own)

@@ -30,13 +30,14 @@ class _WithoutAddresses(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def save_snapshot(parts: Sequence[Any], path: Path) -> None:
+def save_snapshot(parts: Sequence[Any], path: Path, *, with_addresses: bool = False) -> None:
     """Arrays are written beside the pickle, so that processes share one copy of them.
 
     What a part shares with earlier ones is stored once.
     """
     buffers: list[pickle.PickleBuffer] = []
-    pickler = _WithoutAddresses(body := io.BytesIO(), protocol=5, buffer_callback=buffers.append)
+    kind = cloudpickle.Pickler if with_addresses else _WithoutAddresses
+    pickler = kind(body := io.BytesIO(), protocol=5, buffer_callback=buffers.append)
     with carrying_local_code(unless_on_path=True):
         for part in parts:
             pickler.dump(part)

@@ -1,0 +1,88 @@
+"""Tells an MLflow outage from a refusal, and keeps one from holding anything up for long."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from mlflow import MlflowClient
+from mlflow.exceptions import InvalidUrlException, MlflowException
+from requests import RequestException
+
+TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+# With MLflow's own values, one call waits 4 minutes for a dead server and 20 for a hung one.
+HTTP_DEFAULTS = {TIMEOUT: "10", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
+GRACE_SECONDS = 20.0
+RETRY_SECONDS = 1.0
+REMEMBERED_SECONDS = 30.0
+SLOWEST_UPLOAD_RATE = 2_000_000
+Answer = TypeVar("Answer")
+_failed_at: dict[str, float] = {}
+
+
+def shorten_http_waits() -> None:
+    for name, value in HTTP_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+
+
+@contextmanager
+def time_to_upload(folder: Path) -> Iterator[None]:
+    """A server answers only once it has passed a file on to its own storage."""
+    extra = sum(each.stat().st_size for each in folder.rglob("*")) // SLOWEST_UPLOAD_RATE
+    if not extra or (before := os.environ.get(TIMEOUT)) != HTTP_DEFAULTS[TIMEOUT]:
+        yield
+        return
+    os.environ[TIMEOUT] = str(int(before) + extra)
+    try:
+        yield
+    finally:
+        os.environ[TIMEOUT] = before
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether waiting may help, which it does not with a wrong password."""
+    if isinstance(error, RequestException):
+        return error.response is None or error.response.status_code >= 500
+    if not isinstance(error, MlflowException) or isinstance(error, InvalidUrlException):
+        return False
+    return error.get_http_status_code() >= 500 or error.get_http_status_code() == 429
+
+
+def note_state(client: MlflowClient, *, is_up: bool) -> None:
+    if is_up:
+        _failed_at.pop(client.tracking_uri, None)
+    else:
+        _failed_at[client.tracking_uri] = time.monotonic()
+
+
+def seems_down(client: MlflowClient) -> bool:
+    failed_at = _failed_at.get(client.tracking_uri)
+    return failed_at is not None and time.monotonic() - failed_at < REMEMBERED_SECONDS
+
+
+def unless_down(client: MlflowClient, call: Callable[[], Answer], otherwise: Answer) -> Answer:
+    """For what a search can do without. One failure spares the calls that follow it their wait."""
+    if not seems_down(client):
+        try:
+            return call()
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            note_state(client, is_up=False)
+    return otherwise
+
+
+def patiently(call: Callable[[], Answer], progress: Callable[[], int]) -> Answer:
+    """Repeats a call that is safe to repeat, until an outage has lasted without `progress`."""
+    since, reached = time.monotonic(), None
+    while True:
+        try:
+            return call()
+        except Exception as error:
+            if reached != progress():
+                since, reached = time.monotonic(), progress()
+            if not is_outage(error) or time.monotonic() - since >= GRACE_SECONDS:
+                raise
+        time.sleep(RETRY_SECONDS)

@@ -1,0 +1,77 @@
+"""The parent runs of searches: who holds one, whether it lives, and its copy of the journal."""
+
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Run
+
+from prefect_hpo.tracking.journal import JOURNAL_NAME
+from prefect_hpo.tracking.store import all_runs, find_experiment
+
+SEARCH_TAG = "hpo.search"
+HOLDER_TAG = "hpo.holder"
+ALIVE_TAG = "hpo.alive"
+STARTED_IN_TAG = "hpo.started_in"
+ATTEMPT_TAG = "hpo.flow_run_count"
+DIED_TAG = "hpo.died"
+HOPELESS_TAG = "hpo.no_winner"
+HEARTBEAT_SECONDS = 15.0
+SILENCE_SECONDS = 90.0
+MOST_PARENTS = 100
+
+
+def parent_runs(client: MlflowClient, name: str, also: str = "") -> list[Run]:
+    """The study's latest searches, newest first."""
+    if (experiment := find_experiment(client, name)) is None:
+        return []
+    where = f"tags.`{HOLDER_TAG}` != ''{also}"
+    return list(client.search_runs([experiment.experiment_id], where, max_results=MOST_PARENTS))
+
+
+def has_heartbeat(run: Run) -> bool:
+    is_recent = time.time() - float(run.data.tags[ALIVE_TAG]) < SILENCE_SECONDS
+    return is_recent and run.info.status == "RUNNING"
+
+
+def discard(client: MlflowClient, run: Run) -> None:
+    """Removes a run that a lost reply doubled, or that the journal does not bear out."""
+    client.set_terminated(run.info.run_id, "KILLED")
+    client.delete_run(run.info.run_id)
+
+
+def discard_open_runs(client: MlflowClient, experiment_id: str, search: str, parent: str) -> None:
+    where = f"tags.`{SEARCH_TAG}` = '{search}' and attributes.status = 'RUNNING'"
+    for run in list(all_runs(client, experiment_id, where)):
+        if run.info.run_id != parent:
+            discard(client, run)
+
+
+def close_dead_run(client: MlflowClient, run: Run) -> None:
+    """A trial that was half written goes too. The journal has it, for `resume` to write again."""
+    run_id, tags = run.info.run_id, run.data.tags
+    if "strategy" not in run.data.params:
+        discard(client, run)  # Nothing was written to it, and it may be the double of another.
+        return
+    discard_open_runs(client, run.info.experiment_id, tags[SEARCH_TAG], run_id)
+    client.set_tag(run_id, DIED_TAG, "true")
+    client.set_terminated(run_id, "KILLED", int(float(tags[ALIVE_TAG]) * 1000))
+
+
+def upload_journal(client: MlflowClient, run_id: str, journal: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        # The journal may grow during the upload, and a copy does not.
+        client.log_artifact(run_id, shutil.copyfile(journal, str(Path(folder, JOURNAL_NAME))))
+
+
+def download_journal(client: MlflowClient, run: Run) -> bytes | None:
+    """`None` if the search died before its first copy."""
+    if all(each.path != JOURNAL_NAME for each in client.list_artifacts(run.info.run_id)):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        content = Path(
+            client.download_artifacts(run.info.run_id, JOURNAL_NAME, folder)
+        ).read_bytes()
+    return content if b"\n" in content else None
