@@ -20,9 +20,11 @@ SUITES_BY_NEEDS = {
     "fits": ["smooth", "surrogate"],
     "budgets": ["epochs", "rows"],
     "folds": ["racing"],
+    "races": ["smooth", "surrogate", "epochs", "rows"],
     "checkpoints": ["schedule"],
 }
 COUNTERPARTS = {
+    "auto": ["optuna_tpe", "optuna_gp", "optuna_tpe_hyperband"],
     "tpe": ["optuna_tpe"],
     "gp": ["optuna_gp", "optuna_tpe"],
     "forest": ["smac_forest", "optuna_tpe"],

@@ -24,9 +24,10 @@ class Strategy(ABC):
 
     `needs` says what the strategy asks of training: nothing but whole fits, `budgets` of any
     resource, `checkpoints` of iterations that other parameters can continue, or single `folds`.
+    With `races`, a table's jobs heed their bars, and a function's budget is used if it has one.
     """
 
-    needs: ClassVar[Literal["fits", "budgets", "checkpoints", "folds"]] = "fits"
+    needs: ClassVar[Literal["fits", "budgets", "checkpoints", "folds", "races"]] = "fits"
 
     class Options(Settings):
         pass

@@ -13,6 +13,8 @@ class Job:
     the study's own folds; an index past their count names a fold of a reshuffled repeat.
     `parent` is the job whose checkpoint this one continues, in the same trial or another.
     `last` ends the trial; any other job leaves a checkpoint where training can continue.
+    `bars` make the job a race: it goes on past a screen or a fold only while its loss there, or
+    its mean over the folds so far, is at most that stage's bar. `None` lets any loss pass.
     """
 
     number: int
@@ -22,6 +24,7 @@ class Job:
     folds: tuple[int, ...] | None = None
     parent: int | None = None
     last: bool = True
+    bars: tuple[float | None, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,9 @@ class Result:
 
     `fold_losses` follows the order of the job's folds. `curve` holds (iterations, loss) pairs.
     `measures` holds what objectives and constraints refer to, such as a prediction time.
+    A job that `lost` its race has only its first folds. `screens` are losses on samples of the
+    first fold's rows. `chosen` holds parameters that training settled, such as an iteration count.
+    `gradient` holds the loss's slope in each parameter, where that is known.
     """
 
     loss: float | None = None
@@ -39,6 +45,10 @@ class Result:
     measures: dict[str, float] = field(default_factory=dict)
     error: str | None = None
     stopped: bool = False
+    lost: bool = False
+    screens: tuple[float, ...] = ()
+    chosen: Params = field(default_factory=dict)
+    gradient: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,11 @@ class Ledger:
         trial, result = self.trials[job.trial], self.results[job.number]
         trial.steps.append((job, result))
         trial.ended = told.at
-        if result.loss is not None and job.budget >= self.problem.resource.high:
+        if result.chosen:
+            trial.params = trial.params | result.chosen
+        if result.lost:
+            trial.full_losses.update(enumerate(result.fold_losses))
+        elif result.loss is not None and job.budget >= self.problem.resource.high:
             folds = range(self.problem.folds) if job.folds is None else job.folds
             trial.full_losses.update(zip(folds, result.fold_losses or [result.loss], strict=True))
         if result.error is not None:
@@ -132,8 +136,10 @@ class Ledger:
         """The parameters that trained the trial's weights, each with the budget it ran up to."""
         job: Job | None = trial.scored[-1][0]
         stages: list[tuple[Params, int]] = []
+        later = None
         while job is not None:
-            if not stages or stages[-1][0] != job.params:
-                stages.append((job.params, job.budget))
+            if job.params != later:
+                stages.append((job.params | self.results[job.number].chosen, job.budget))
+            later = job.params
             job = None if job.parent is None else self.jobs[job.parent]
         return stages[::-1]

@@ -14,7 +14,10 @@ def _log(low: float, high: float, **more: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Preset:
-    """`first` is the configuration tried first, where it differs from the estimator's defaults."""
+    """`first` is the configuration tried first, where it differs from the estimator's defaults.
+
+    A model that `averages` its trees can only gain from more of them.
+    """
 
     classifier: str
     regressor: str
@@ -24,6 +27,7 @@ class Preset:
     fixed: dict[str, Any] = field(default_factory=dict)
     first: dict[str, Any] = field(default_factory=dict)
     scales_target: bool = False
+    averages: bool = False
     extra: str | None = None
 
 
@@ -39,6 +43,7 @@ def _forest(name: str) -> Preset:
         "one_hot",
         space={**space, "criterion": ["gini", "entropy"]},
         regressor_space=space,
+        averages=True,
     )
 
 

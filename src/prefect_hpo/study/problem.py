@@ -34,6 +34,21 @@ class Precedent:
 
 
 @dataclass(frozen=True)
+class Guidance:
+    """What is known of a table's models before the search.
+
+    `guesses` did well on other tables. Training settles the `pinned` parameters itself, so a
+    suggestion leaves them at these values. Cost grows as a parameter to its `cost_powers` entry.
+    `family` is the parameter that picks one of several models.
+    """
+
+    guesses: tuple[Params, ...] = ()
+    pinned: Params = field(default_factory=dict)
+    cost_powers: Mapping[str, float] = field(default_factory=dict)
+    family: str | None = None
+
+
+@dataclass(frozen=True)
 class Problem:
     """A search from the strategy's side.
 
@@ -53,6 +68,7 @@ class Problem:
     structural: frozenset[str] = frozenset()
     objectives: tuple[str, ...] = ()
     constraints: Mapping[str, float] = field(default_factory=dict)
+    guidance: Guidance = field(default_factory=Guidance)
 
     def violation(self, result: Result) -> float:
         """How far a result is past the constraints, relative to them; 0 if it meets them."""

@@ -1,7 +1,7 @@
 """Fits one configuration on some rows, from nothing or from an earlier fit."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from prefect_hpo.data.splits import Rows
 from prefect_hpo.study.models import Model
 from prefect_hpo.training.encoding import make_encoder, text_columns
 from prefect_hpo.training.growth import Growth, grow, library_of
+from prefect_hpo.training.watching import Watch, Watcher
 
 CALIBRATION_FOLDS = 3
 
@@ -52,7 +53,7 @@ class TrainingRows:
             self.blank.target_scale = centre, spread = self.y.mean(), self.y.std() or 1.0
             self.y = (self.y - centre) / spread
 
-    def _new(self, params: dict[str, Any]) -> Predictor:
+    def unfitted(self, params: dict[str, Any]) -> Predictor:
         predictor = copy(self.blank)
         predictor.estimator = clone(self.model.estimator)
         if self.model.encoding == "native" and self._categories:
@@ -70,13 +71,13 @@ class TrainingRows:
         return {f"{prefix}sample_weight": self.weights}
 
     def fit(self, params: dict[str, Any]) -> Fit:
-        predictor = self._new(params)
+        predictor = self.unfitted(params)
         predictor.estimator.fit(self.x, self.y, **self._weighting(predictor.estimator))
         return Fit(predictor, params)
 
     def grow(self, params: dict[str, Any], growth: Growth, total: int, earlier: Fit | None) -> Fit:
         """Train up to `total` iterations. An `earlier` fit is continued in place."""
-        fit = earlier or Fit(self._new(params), params)
+        fit = earlier or Fit(self.unfitted(params), params)
         whole, x = fit.predictor.estimator, self.x
         if changed := {k: v for k, v in params.items() if repr(v) != repr(fit.params.get(k))}:
             whole.set_params(**changed)
@@ -91,6 +92,15 @@ class TrainingRows:
             arguments["classes"] = np.unique(self.y)
         grow(growth, final_step(whole), fit.iterations, total, x, self.y, **arguments)
         return Fit(fit.predictor, params, total)
+
+    def watch(self, predictor: Predictor, watcher: Watcher, watch: Watch) -> None:
+        """Fit under a watch. Its rows have yet to pass through a Pipeline's earlier steps."""
+        whole, x = predictor.estimator, self.x
+        if type(whole) is Pipeline and len(whole) > 1:
+            head = whole[:-1]
+            x = head.fit_transform(x, self.y)
+            watch = replace(watch, rows=head.transform(watch.rows))
+        watcher(final_step(whole), x, self.y, watch, **self._weighting(final_step(whole)))
 
     def add_probabilities(self, predictor: Predictor) -> None:
         """Calibrates a preset that has only decision values. Its `predict` stays as it was."""

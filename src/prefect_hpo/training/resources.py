@@ -18,7 +18,7 @@ def choose_resource(
     needs: str, budget: Budget, models: ModelChoice, folds: Folds
 ) -> tuple[Resource, Growth | None]:
     """The resource for a strategy with these `needs`, and how iterations grow if it is those."""
-    if needs in ("fits", "folds"):
+    if needs in ("fits", "folds", "races"):
         if budget.resource or budget.min_budget or budget.max_budget:
             raise InputError(
                 "resource, min_budget and max_budget are for strategies that stop trials early, "

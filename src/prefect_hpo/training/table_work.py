@@ -50,17 +50,21 @@ class TableWork(Work):
             results[fold], fit = self._run_fold(job, fold, earlier.get(fold), fold == folds[0])
             if self.growth and not job.last:
                 fits[fold] = fit
-        return _over_folds(list(results.values())), results if by_folds else fits or None
+        return over_folds(list(results.values())), results if by_folds else fits or None
 
     def _run_fold(
         self, job: Job, fold: int, earlier: Fit | None, measured: bool
     ) -> tuple[Result, Fit]:
         model, params = self.models.pick(job.params)
         share = job.budget / self.resource.high if self.resource.kind == "rows" else 1.0
-        training, encoded = self._encode(model, fold, share)
-        scored = self.folds[fold][1]
+        training, encoded = self.encode(model, fold, share)
         fit = self._train(training, params, job.budget, earlier)
-        predictor = fit.predictor
+        return self.assess(training, fit.predictor, fold, encoded, measured), fit
+
+    def assess(
+        self, training: TrainingRows, predictor: Predictor, fold: int, encoded: Any, measured: bool
+    ) -> Result:
+        scored = self.folds[fold][1]
         if not any(predictor.offers(method) for method in self.metric.methods):
             training.add_probabilities(predictor)
         loss = -self.metric.predictions(predictor, scored, encoded).score()
@@ -68,7 +72,7 @@ class TableWork(Work):
         if curve:
             curve[iterations_of(predictor)] = loss
         measures = self._measure(predictor, scored) if measured else {}
-        return Result(loss, (loss,), curve=tuple(curve.items()), measures=measures), fit
+        return Result(loss, (loss,), curve=tuple(curve.items()), measures=measures)
 
     def _train(
         self, training: TrainingRows, params: dict[str, Any], budget: int, earlier: Fit | None
@@ -82,7 +86,7 @@ class TableWork(Work):
             return {}
         return measure(self.measures, predictor, self.metric.dataset.features.iloc[rows[:1000]])
 
-    def _encode(self, model: Model, fold: int, share: float) -> tuple[TrainingRows, Any]:
+    def encode(self, model: Model, fold: int, share: float) -> tuple[TrainingRows, Any]:
         """A fold's training and scored rows, encoded once for all trials while memory allows."""
         key = model.name, fold, share
         if key in self._encoded:
@@ -122,6 +126,13 @@ class TableWork(Work):
         training.add_probabilities(fit.predictor)
         return _pickled(fit.predictor), self._measure(fit.predictor, rows)
 
+    def fit_once(self, model: str, params: dict[str, Any]) -> bytes:
+        """The pickled predictor that a plain fit gives on the search's rows, outside the space."""
+        rows = self.folds.split.search
+        training = TrainingRows(self.metric.dataset, self.models.models[model], rows)
+        training.add_probabilities(predictor := training.fit(params).predictor)
+        return _pickled(predictor)
+
     def why_unsaveable(self, params: Params) -> str | None:
         """Fits a few rows and saves the model. A fit that fails is left for the search to show."""
         model, own = self.models.pick(params)
@@ -142,7 +153,7 @@ def _pickled(predictor: Predictor) -> bytes:
         return bytes(cloudpickle.dumps(vars(predictor)))
 
 
-def _over_folds(results: list[Result]) -> Result:
+def over_folds(results: list[Result]) -> Result:
     losses = tuple(loss for result in results for loss in result.fold_losses)
     curves = [dict(result.curve) for result in results]
     shared = [count for count in curves[0] if all(count in curve for curve in curves)]

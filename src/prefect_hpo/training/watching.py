@@ -1,0 +1,155 @@
+"""Looks at a model's predictions while it trains, and can end the fit early.
+
+At each count the predictions are those of a plain fit with that many iterations.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+from sklearn.base import is_classifier
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+from prefect_hpo.training.growth import library_of
+
+# From this size, early_stopping="auto" takes rows out of the training set.
+OWN_STOPPING_ROWS = 10_000
+
+Respond = Callable[[str], Any]
+
+
+@dataclass(frozen=True)
+class Watch:
+    """At each of `counts`, `look` gets the outputs on `rows`, and says whether to stop."""
+
+    rows: Any
+    counts: Collection[int]
+    look: Callable[[int, Respond], bool]
+
+    def stops(self, count: int, respond: Respond) -> bool:
+        return count in self.counts and self.look(count, respond)
+
+    def answers_of(self, estimator: Any) -> Respond:
+        return lambda method: getattr(estimator, method)(self.rows)
+
+
+Watcher = Callable[..., None]
+
+
+@contextmanager
+def _overriding(estimator: Any, method: str, replacement: Callable[..., Any]) -> Iterator[None]:
+    setattr(estimator, method, replacement)
+    try:
+        yield
+    finally:
+        delattr(estimator, method)
+
+
+def _histogram_boosting(estimator: Any, x: Any, y: Any, watch: Watch, **weights: Any) -> None:
+    # Its stopping check gets running predictions, so no tree is binned or applied twice.
+    def check(*, raw_predictions_val: Any, **_: Any) -> bool:
+        with _overriding(estimator, "_raw_predict", lambda *_, **__: raw_predictions_val):
+            return watch.stops(estimator.n_iter_, watch.answers_of(estimator))
+
+    estimator.set_params(early_stopping=True, scoring="loss")
+    unread = np.full(len(watch.rows), y[0])
+    with _overriding(estimator, "_check_early_stopping_loss", check):
+        estimator.fit(x, y, X_val=watch.rows, y_val=unread, **weights)
+
+
+def _network(estimator: Any, x: Any, y: Any, watch: Watch, **weights: Any) -> None:
+    # partial_fit would shuffle differently from the final fit, and check its input every epoch.
+    own_check = estimator._update_no_improvement_count
+
+    def check(*arguments: Any) -> None:
+        own_check(*arguments)
+        if watch.stops(estimator.n_iter_, watch.answers_of(estimator)):
+            raise StopIteration
+
+    with _overriding(estimator, "_update_no_improvement_count", check):
+        try:
+            estimator.fit(x, y, **weights)
+        except StopIteration:
+            return
+    for count in sorted(watch.counts):
+        # It converged, so a higher limit gives the same network.
+        if count > estimator.n_iter_ and watch.stops(count, watch.answers_of(estimator)):
+            return
+
+
+def watch_warm_starts(estimator: Any, x: Any, y: Any, watch: Watch, **weights: Any) -> None:
+    for count in sorted(watch.counts):
+        estimator.set_params(warm_start=True, n_estimators=count).fit(x, y, **weights)
+        if watch.stops(count, watch.answers_of(estimator)):
+            return
+
+
+def _booster_answers(estimator: Any, y: Any, predict: Callable[[], Any]) -> Respond:
+    def respond(method: str) -> Any:
+        output = predict()
+        if not is_classifier(estimator):
+            return output
+        if method == "decision_function":
+            return logit(output) if output.ndim == 1 else np.log(output)
+        output = np.column_stack([1 - output, output]) if output.ndim == 1 else output
+        return output if method == "predict_proba" else np.unique(y)[output.argmax(axis=1)]
+
+    return respond
+
+
+def _lightgbm(estimator: Any, x: Any, y: Any, watch: Watch, **weights: Any) -> None:
+    from lightgbm import EarlyStopException
+
+    def check(state: Any) -> None:
+        answers = _booster_answers(estimator, y, lambda: state.model.predict(watch.rows))
+        if watch.stops(state.iteration + 1, answers):
+            raise EarlyStopException(state.iteration, [])
+
+    estimator.fit(x, y, callbacks=[check], **weights)
+
+
+def _xgboost(estimator: Any, x: Any, y: Any, watch: Watch, **weights: Any) -> None:
+    from xgboost.callback import TrainingCallback
+
+    class Check(TrainingCallback):
+        def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+            answers = _booster_answers(estimator, y, lambda: model.inplace_predict(watch.rows))
+            return watch.stops(epoch + 1, answers)
+
+    estimator.set_params(callbacks=[Check()]).fit(x, y, **weights)
+
+
+def watcher_of(estimator: Any, rows: int, searched: Collection[str]) -> Watcher | None:
+    """`None` if the estimator cannot be watched, as it is set or as a search may set it."""
+    kind, params = type(estimator), estimator.get_params(deep=False)
+
+    def always(name: str, *values: Any) -> bool:
+        return name not in searched and params.get(name) in values
+
+    if kind in (HistGradientBoostingClassifier, HistGradientBoostingRegressor):
+        plain = always("early_stopping", False, "auto" if rows <= OWN_STOPPING_ROWS else False)
+        hooked = hasattr(kind, "_check_early_stopping_loss") and hasattr(kind, "_raw_predict")
+        return _histogram_boosting if plain and hooked else None
+    if kind in (MLPClassifier, MLPRegressor):
+        plain = always("early_stopping", False) and always("solver", "adam", "sgd")
+        return _network if plain and hasattr(kind, "_update_no_improvement_count") else None
+    if kind in (GradientBoostingClassifier, GradientBoostingRegressor):
+        return watch_warm_starts if always("n_iter_no_change", None) else None
+    objectives = (None, "binary:logistic", "reg:squarederror")
+    if (
+        kind.__name__.endswith(("BMClassifier", "BMRegressor", "GBClassifier", "GBRegressor"))
+        and (always("objective", *objectives) or not is_classifier(estimator))
+        and always("booster", None, "gbtree")
+        and always("callbacks", None)
+    ):
+        return {"lightgbm": _lightgbm, "xgboost": _xgboost}.get(library_of(estimator))
+    return None

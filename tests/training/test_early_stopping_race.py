@@ -1,0 +1,190 @@
+"""The workers' side of `auto`, held against plain scikit-learn fits."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone
+from sklearn.datasets import make_classification, make_friedman1
+from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
+from sklearn.metrics import get_scorer, roc_auc_score
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from prefect_hpo.hpo_strategies.catalog import make_strategy
+from prefect_hpo.hpo_strategies.simulation import Simulation
+from prefect_hpo.study.jobs import Job
+from prefect_hpo.study.problem import Problem, Resource
+from prefect_hpo.study.schema import Study
+from prefect_hpo.tasks.table import PreparedTable
+from prefect_hpo.training import guidance as guidance_module
+from prefect_hpo.training.counts import is_over
+from prefect_hpo.training.guidance import prepare_races
+from prefect_hpo.training.quick_losses import _area_under_curve
+from prefect_hpo.training.table_work import TableWork
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+RATE = {"low": 0.05, "high": 0.5}
+
+
+def prepared(model, task="binary", measures=(), data=None, **settings):
+    if task == "regression":
+        x, y = make_friedman1(240, 5, noise=1.0, random_state=0)
+    else:
+        classes = 2 if task == "binary" else 3
+        x, y = make_classification(240, 6, n_informative=4, n_classes=classes, random_state=0)
+        y = np.array(["no", "yes", "maybe"])[y]
+    rows = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    if data:
+        rows["extra"] = np.arange(len(rows)) + 1.0
+    data = {"source": rows, "target": "y", **(data or {})}
+    table = PreparedTable(Study(name="race", data=data, model=model, cv=3, **settings), rows)
+    return table, *prepare_races(table.metric, table.folds, table.models, measures)
+
+
+def run(work, params, bars=()):
+    return work.run(Job(0, 0, params, bars=bars), None)[0]
+
+
+def plain(table, params):
+    return run(TableWork(table.metric, table.folds, table.models, Resource()), params)
+
+
+@pytest.mark.parametrize(
+    ("model", "count", "other", "task", "metric", "data"),
+    [
+        ("hist_gradient_boosting", "max_iter", "learning_rate", "binary", None, None),
+        ("hist_gradient_boosting", "max_iter", "learning_rate", "multiclass", None, None),
+        ("hist_gradient_boosting", "max_iter", "learning_rate", "binary", "f1", {"time": "extra"}),
+        (
+            "hist_gradient_boosting",
+            "max_iter",
+            "learning_rate",
+            "regression",
+            None,
+            {"weight": "extra"},
+        ),
+        ("mlp", "max_iter", "alpha", "regression", None, None),
+        (MLPClassifier(tol=1.0, n_iter_no_change=6), "max_iter", "alpha", "binary", None, None),
+        ("lightgbm", "n_estimators", "learning_rate", "binary", None, None),
+        ("lightgbm", "n_estimators", "learning_rate", "multiclass", "accuracy", None),
+        ("xgboost", "n_estimators", "learning_rate", "multiclass", None, None),
+        ("xgboost", "n_estimators", "learning_rate", "binary", "accuracy", None),
+        ("xgboost", "n_estimators", "learning_rate", "regression", None, None),
+        (GradientBoostingClassifier(), "n_estimators", "subsample", "binary", None, None),
+    ],
+)
+def test_a_curve_is_the_score_of_plain_fits(model, count, other, task, metric, data):
+    space = {count: {"low": 4, "high": 14}, other: RATE}
+    table, work, _ = prepared(model, task, data=data, space=space, metric=metric)
+    result = run(work, {count: 14, other: 0.3})
+    curve = dict(result.curve)
+    assert len(curve) > 4
+    assert result.loss == curve[result.chosen[count]] == min(curve.values())
+    same = plain(table, {other: 0.3, **result.chosen})
+    assert result.fold_losses == pytest.approx(same.fold_losses, rel=1e-6)
+    assert curve[4] == pytest.approx(plain(table, {count: 4, other: 0.3}).loss, rel=1e-6)
+
+
+def test_a_pipeline_scores_as_in_scikit_learn_and_stops_early():
+    model = make_pipeline(StandardScaler(), HistGradientBoostingClassifier(random_state=0))
+    count, rate = (f"histgradientboostingclassifier__{n}" for n in ("max_iter", "learning_rate"))
+    space = {count: {"low": 2, "high": 5000}, rate: RATE}
+    table, work, guidance = prepared(model, space=space, metric="neg_log_loss")
+    result = run(work, {count: 5000, rate: 0.5})
+    assert max(dict(result.curve)) < 100
+    assert guidance.pinned == {count: 5000}
+    assert guidance.guesses[0] == {count: 100, rate: 0.1}
+    best = clone(model).set_params(**{rate: 0.5}, **result.chosen)
+    x, y, score = table.dataset.features, table.rows["y"], get_scorer("neg_log_loss")
+    expected = [-score(best.fit(x.iloc[a], y[a]), x.iloc[b], y[b]) for a, b in table.folds]
+    assert result.fold_losses == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"space": {"max_iter": 7, "learning_rate": RATE}},
+        {"space": {"learning_rate": RATE}},
+        {"space": {"max_iter": [5, 7], "learning_rate": RATE}},
+        {"space": {"max_iter": {"low": 5, "high": 9}, "learning_rate": [0.1, 0.2]}},
+        {
+            "space": {
+                "max_iter": {"low": 5, "high": 9},
+                "tol": RATE,
+                "early_stopping": [True, False],
+            }
+        },
+        {"measures": ("size_mb",)},
+    ],
+)
+def test_a_count_that_no_curve_can_settle_is_left_to_the_search(changes):
+    _, work, guidance = prepared("hist_gradient_boosting", **changes)
+    assert not work.countings
+    assert not guidance.pinned
+
+
+def test_a_trial_leaves_the_race_at_the_first_bar_that_it_misses():
+    _, work, _ = prepared("svm")
+    params = {"C": 1.0, "gamma": 0.1}
+    whole = run(work, params)
+    first, second, _ = whole.fold_losses
+    assert run(work, params, (first, None, -9.0)) == whole
+    lost = run(work, params, (first, (first + second) / 2 - 1e-9, None))
+    assert (lost.lost, lost.fold_losses) == (True, (first, second))
+
+
+def test_a_large_table_is_screened_on_samples_first(monkeypatch):
+    monkeypatch.setattr(guidance_module, "LEAST_SCREEN_ROWS", 25)
+    table, work, _ = prepared("svm")
+    params = {"C": 1.0, "gamma": 0.1}
+    whole = run(work, params)
+    assert len(whole.screens) == 1
+    assert whole.fold_losses == plain(table, params).fold_losses
+    lost = run(work, params, (whole.screens[0] - 1e-9,))
+    assert (lost.lost, lost.fold_losses, lost.screens) == (True, (), whole.screens)
+
+
+def test_a_search_over_several_models_refits_its_winner_with_the_chosen_count():
+    boosting = {"name": "hist_gradient_boosting", "space": {"max_iter": {"low": 3, "high": 30}}}
+    boosting["space"]["learning_rate"] = RATE
+    table, work, guidance = prepared([boosting, "linear"], "regression")
+    problem = Problem(table.models.space, trials=24, folds=3, guidance=guidance)
+
+    def objective(job):
+        return work.run(job, None)[0]
+
+    ledger = Simulation(make_strategy("auto", problem), objective).run().ledger
+    best = ledger.ranked()[0]
+    assert ledger.counts["pruned"] > 3
+    assert best.params["model"] == "hist_gradient_boosting"
+    assert ledger.schedule(best) == [(best.params, 1)]
+    assert plain(table, best.params).loss == pytest.approx(ledger.outcome(best).loss)
+
+
+def test_the_forest_preset_is_ranked_with_few_trees_and_finished_with_many():
+    table, work, _ = prepared("extra_trees", "regression")
+    work.countings["extra_trees"] = replace(work.countings["extra_trees"], counts=(5,))
+    params = {"n_estimators": 300, "max_features": 0.5, "min_samples_leaf": 4}
+    result = run(work, params)
+    assert result.chosen == {"n_estimators": 300}
+    assert result.loss == plain(table, params | {"n_estimators": 5}).loss
+
+
+def test_a_fit_ends_when_it_stalls_or_cannot_reach_the_bar():
+    assert is_over({10: 2.0, 20: 1.0, 40: 1.1}, 500, None)
+    falling = {10: 3.0, 20: 2.9}  # By 0.1 a doubling, so 2.7 at 80.
+    assert not is_over(falling, 80, None)
+    assert not is_over(falling, 80, 2.71)
+    assert is_over(falling, 80, 2.69)
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 5)), max_size=30))
+def test_the_quick_area_under_the_curve_is_scikit_learns(pairs):
+    truth, scores = map(np.array, zip(*pairs, (True, 1), (False, 2), strict=True))
+    assert _area_under_curve(truth, scores) == pytest.approx(roc_auc_score(truth, scores))
