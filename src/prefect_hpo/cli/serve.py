@@ -11,8 +11,8 @@ from prefect_hpo.cli import options
 def serve(
     studies: options.StudyFiles,
     prefect_port: Annotated[
-        int, Option(help="For the local server, if one is started. 0 takes any free port.")
-    ] = 4200,
+        int | None, Option(help="For the local server. 0 takes any free port.  [default: 4200]")
+    ] = None,
 ) -> None:
     """Run the studies' schedules until Ctrl-C.
 

@@ -32,6 +32,7 @@ def as_text(found: "Status") -> str:
     lines = [
         f"Champion        {champion}",
         f"Data checked    {checked}",
+        f"Running now     {'yes' if found.under_way else 'no'}",
         f"Stale           {f'yes. {found.stale_reason}' if found.stale else 'no'}",
         f"Holds in a row  {found.holds_in_a_row}",
         f"Next run        {'. '.join(filter(None, [at, found.schedule_note]))}",

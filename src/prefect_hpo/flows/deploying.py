@@ -1,16 +1,18 @@
 """Deploys studies to a work pool, once sure that its workers will find all that they need."""
 
+import io
 import ipaddress
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 from urllib.parse import urlsplit
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.exceptions import ObjectNotFound
+from ruamel.yaml import YAML
 
 from prefect_hpo.flows import deployments
 from prefect_hpo.flows.prefect_server import configured_api_url
@@ -65,8 +67,11 @@ def deploy_studies(
     return made
 
 
-def contents(study: Study) -> dict[str, Any]:
-    return study.model_dump(mode="json", exclude_unset=True, exclude={"folder"})
+def contents(study: Study) -> str:
+    """Written anew, since the file's comments may hold anything."""
+    settings = study.model_dump(mode="json", exclude_unset=True, exclude={"folder"})
+    YAML().dump(settings, text := io.StringIO())
+    return text.getvalue()
 
 
 def _pool_type(client: SyncPrefectClient, pool: str) -> str:

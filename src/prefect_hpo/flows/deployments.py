@@ -51,12 +51,12 @@ def load_studies(paths: Sequence[Path]) -> dict[Path, Study]:
 def check_study(study: Study, *, reads_data: bool = True) -> None:
     """Refuse now what the first run would refuse at night."""
     from prefect_hpo.data.scoring import resolve_metric
-    from prefect_hpo.flows.table_plan import TablePlan
+    from prefect_hpo.flows.strategy_flows import make_plan
     from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY, find, split_spec
     from prefect_hpo.study.models import model_specs
 
     if reads_data:
-        TablePlan(study)
+        make_plan(study)
         return
     name, options = split_spec(study.strategy or DEFAULT_STRATEGY)
     find(name).options(options)
@@ -82,7 +82,7 @@ def find_deployment(client: SyncPrefectClient, name: str) -> DeploymentResponse 
         return None
 
 
-def make_deployment(study: Study, source: str | dict[str, Any], **placing: Any) -> RunnerDeployment:
+def make_deployment(study: Study, source: str, **placing: Any) -> RunnerDeployment:
     """`source` becomes the flow's `study` parameter."""
     from prefect_hpo.flows.retuning import retune
 

@@ -2,31 +2,31 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from prefect import flow
 from prefect.runtime import deployment
 from prefect.states import Completed
-from pydantic import Field
+from pydantic import PositiveInt
 
 from prefect_hpo.flows.results import TuneResult
 from prefect_hpo.flows.schedules import FLOW_NAME
 from prefect_hpo.study.errors import InputError
-from prefect_hpo.study.loading import is_study_file, load_study
+from prefect_hpo.study.loading import is_study_file, load_study, parse_settings
 from prefect_hpo.study.schema import Study
 
 
 def _retune(
-    study: Annotated[str | dict[str, Any], Field(title="Study")],
-    force: Annotated[bool, Field(title="Search even if nothing has changed")] = False,
-    trials: Annotated[int | None, Field(title="Trials", gt=0)] = None,
-    timeout: Annotated[str | None, Field(title="Timeout")] = None,
+    study: str,
+    force: bool = False,
+    trials: PositiveInt | None = None,
+    timeout: str | None = None,
 ) -> Any:
     """Read the study's data afresh, search if enough has changed, and let the gate decide.
 
     Args:
-        study: A study file's path on the worker, or its contents.
-        force: Otherwise the run is skipped if the study is unchanged and under 2% of rows are new.
+        study: A study file's path on the worker, or its text.
+        force: Search even if the study is unchanged and under 2% of its rows are new.
         trials: The most configurations to try, in place of the study's own limit.
         timeout: The longest to search, such as 90s or 10m, in place of the study's own limit.
     """
@@ -36,17 +36,22 @@ def _retune(
 
     with reporting_failure(_likely_name(study), records=True):
         require_threads()
-        if isinstance(study, str) and not is_study_file(study):
-            raise InputError("`study` must be the path of a .yaml file, or a study's contents.")
-        loaded = load_study(study, trials=trials, timeout=timeout or None)
+        loaded = load_study(_source(study), trials=trials, timeout=timeout or None)
     result = conduct(loaded, search_in_flow, if_changed=not force, unattended=True)
     return _final_state(result)
+
+
+def _source(study: Any) -> Any:
+    """Prefect's form can edit text, but shows nothing of a free-form dict."""
+    if not isinstance(study, str) or (is_study_file(study) and "\n" not in study):
+        return study
+    return parse_settings(study, "`study`, unless it is the path of a .yaml file,")
 
 
 def _likely_name(source: Any) -> str:
     """The study that a failure belongs to, when the study itself may be unreadable."""
     with suppress(InputError):
-        return load_study(source).name
+        return load_study(_source(source)).name
     given = source.get("name") if isinstance(source, dict) else Path(str(source)).stem
     with suppress(InputError):
         stand_in = {"name": deployment.get_name() or given, "data": {"source": "", "target": ""}}

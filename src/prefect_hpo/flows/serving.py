@@ -21,8 +21,10 @@ from prefect_hpo.flows.prefect_server import (
 from prefect_hpo.flows.schedules import next_due
 from prefect_hpo.study.errors import InputError
 
+DEFAULT_PORT = 4200
 
-def serve_studies(paths: Sequence[Path], port: int) -> None:
+
+def serve_studies(paths: Sequence[Path], port: int | None = None) -> None:
     """Until Ctrl-C or SIGTERM. A run gets only its file's path, and reads the file anew."""
     studies = deployments.load_studies(paths)
     for path, study in studies.items():
@@ -33,9 +35,11 @@ def serve_studies(paths: Sequence[Path], port: int) -> None:
     with ExitStack() as held:
         pages = configured_ui_url()
         if configured_api_url() is None:
-            server = EmbeddedServer(full=True, port=port)
+            server = EmbeddedServer(full=True, port=DEFAULT_PORT if port is None else port)
             held.callback(server.leave)
             pages = server.url
+        if port and not str(pages).endswith(f":{port}"):
+            raise InputError(f"Prefect is already at {pages}. Leave out --prefect-port.")
         held.enter_context(prefect_api())
         for path, study in studies.items():
             with deployments.naming(path):

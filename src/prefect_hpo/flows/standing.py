@@ -53,6 +53,7 @@ class Status:
     champion_age_seconds: float | None
     pinned: bool
     holds_in_a_row: int
+    under_way: bool
     last_checked: datetime | None
     stale: bool
     stale_reason: str | None
@@ -76,7 +77,8 @@ def status(name: str) -> Status:
         raise _unknown_study(client, name)
     # Skipped runs may be newer than the search that holds the turn.
     searches = [run for run in records if run.data.tags["hpo.kind"] == "table"]
-    live = searches[0] if searches and is_under_way(client, name) else None
+    under_way = is_under_way(client, name)
+    live = searches[0] if searches and under_way else None
     runs = [_study_run(run, run is live) for run in records]
     champion = registry.aliased(CHAMPION)
     number = None if champion is None else int(champion.version)
@@ -90,6 +92,7 @@ def status(name: str) -> Status:
         champion_age_seconds=age,
         pinned=champion is not None and PINNED_TAG in champion.tags,
         holds_in_a_row=_holds(runs, number),
+        under_way=under_way,
         last_checked=checked,
         stale=why_stale is not None,
         stale_reason=why_stale,

@@ -10,6 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.errors import InputError, unknown
 from prefect_hpo.study.schema import Budget, DataSpec, FunctionStudy, Study
 
@@ -45,7 +46,7 @@ def load_study(source: Any, **options: Any) -> Study:
 def load_function_study(objective: Any, **options: Any) -> FunctionStudy:
     if isinstance(objective, str):
         objective = import_object(objective, ".")
-    if not callable(objective):
+    if not (callable(objective) or isinstance(objective, Bilevel)):
         raise InputError("The objective must be a function that takes a dict of parameters.")
     name = _name_from(getattr(objective, "__name__", type(objective).__name__))
     given = {"objective": objective, "name": name, "folder": str(Path.cwd())}
@@ -77,17 +78,22 @@ def _set_fields(study: Study) -> list[tuple[str, str]]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        content = YAML(typ="safe", pure=True).load(path.read_bytes())
+        return parse_settings(path.read_bytes(), path.name)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def parse_settings(text: str | bytes, subject: str) -> dict[str, Any]:
+    try:
+        content = YAML(typ="safe", pure=True).load(text)
     except YAMLError as error:
         # The parser's own message quotes the line, which may hold a password.
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
         problem = str(getattr(error, "problem", "it is not saved as UTF-8")).split(" with value")[0]
-        raise InputError(f"{path.name}{place} is not valid YAML: {problem}.") from None
+        raise InputError(f"{subject}{place} is not valid YAML: {problem}.") from None
     if not isinstance(content, dict):
-        raise InputError(f"{path.name} must hold settings, at least data.source and data.target.")
+        raise InputError(f"{subject} must hold settings, at least data.source and data.target.")
     return content
 
 
