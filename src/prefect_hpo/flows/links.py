@@ -55,4 +55,5 @@ def flow_run_url(flow_run_id: str | None) -> str | None:
     base = f"http://{LOOPBACK}:{ui_ports()['prefect']}"
     if has_lasting_server() and (api_url := configured_api_url()):
         base = get_current_settings().ui_url or api_url.rstrip("/").removesuffix("/api")
-    return f"{re.sub(r'(?<=://)[^/]*@', '', base).rstrip('/')}/runs/flow-run/{flow_run_id}"
+    base = re.sub(r"(?<=://)[^/]*@", "", base).rstrip("/")
+    return f"{base}/runs/flow-run/{flow_run_id}?tab=Artifacts"

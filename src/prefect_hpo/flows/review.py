@@ -47,20 +47,20 @@ def load_plotting() -> None:
 def review(writer: RunWriter, result: SearchResult, evidence: Evidence) -> WriteUp:
     """Also gives the result its links and cautions."""
     header, ledger = writer.header, writer.ledger
-    result.run_url = links.run_url(writer.tracking_uri, writer.experiment_id, writer.run_id)
-    result.flow_run_url = links.flow_run_url(writer.flow_run_id)
     report = Report(Standings(header, ledger, result.best_trial), findings=result.findings)
     # Shared lists, so that the result also learns of what fails later.
     report.cautions, report.gaps = result.cautions, result.report_gaps
+    with report.part("The links"):
+        result.run_url = links.run_url(writer.tracking_uri, writer.experiment_id, writer.run_id)
+        result.flow_run_url = links.flow_run_url(writer.flow_run_id)
     report.retunes = partial(retunes, writer.client, header, writer.run_id)
     if (held := evidence.challenger) is not None:
         report.errors = partial(count_errors, held.metric, held.predictor, held.split.holdout)
     _add_cautions(report, result, evidence)
-    report.headline, report.lead = summary.headline(result)
-    report.scores, report.facts = (
-        summary.scores(result, header),
-        summary.facts(result, ledger, header),
-    )
+    with report.part("The summary"):
+        report.headline, report.lead = summary.headline(result)
+        report.scores = summary.scores(result, header)
+        report.facts = summary.facts(result, ledger, header)
     return WriteUp(summary.as_markdown(result, report), report)
 
 

@@ -80,9 +80,13 @@ def _notes(result: TuneResult) -> Rows:
 
 
 def _next_steps(result: SearchResult) -> Rows:
-    review = result.run_url or result.tracking_uri
+    url = result.run_url
+    if url and not result.report_gaps:
+        # In a narrow window MLflow puts a run's description out of sight; the report opens on it.
+        url = links.artifact_url(url, REPORT_NAME)
+    review = url or result.tracking_uri
     if links.needs_ui_command(result.tracking_uri):
-        review = "prefect-hpo ui" + (f", then {result.run_url}" if result.run_url else "")
+        review = "prefect-hpo ui" + (f", then {url}" if url else "")
     rows = [("Review", review)]
     if isinstance(result, TuneResult) and result.version is not None:
         name = shlex.quote(result.name)

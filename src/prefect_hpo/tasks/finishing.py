@@ -46,7 +46,7 @@ class Registered:
         self.version, self.verdict, self.champion_version = version, verdict, champion_version
 
 
-@task(persist_result=False)
+@task(persist_result=False, task_run_name="refit")
 def refit(
     pool: LocalPool, ledger: Ledger, rows: Rows, only: Trial | None = None, after: object = None
 ) -> Refitted:
@@ -70,7 +70,7 @@ def refit(
     )
 
 
-@task(persist_result=False, name="score holdout")
+@task(persist_result=False, name="score holdout", task_run_name="score holdout")
 def score_holdout(table: PreparedTable, ledger: Ledger, refitted: Refitted) -> Assessed:
     fold_scores = [-loss for loss in ledger.outcome(refitted.trial).fold_losses]
     predictor, split = refitted.model.predictor, table.folds.split
@@ -82,7 +82,7 @@ def score_holdout(table: PreparedTable, ledger: Ledger, refitted: Refitted) -> A
     )
 
 
-@task(persist_result=False)
+@task(persist_result=False, task_run_name="register")
 def register(
     table: PreparedTable,
     writer: RunWriter,

@@ -15,7 +15,7 @@ class WriteUp:
         self.summary, self.report = summary, report
 
 
-@task(persist_result=False)
+@task(persist_result=False, task_run_name="report")
 def report(
     writer: RunWriter, write_up: WriteUp, after: object = None, *, in_prefect: bool = True
 ) -> None:

@@ -14,7 +14,7 @@ from prefect_hpo.training.pool import LocalPool
 # Without `persist_result=False`, Prefect would hash every argument to look for a cached result.
 
 
-@task(persist_result=False)
+@task(persist_result=False, task_run_name="sample")
 def sample(search: Search, after: Round | None = None) -> Round | None:
     """Ask the strategy for its next job. `after` draws the edge from the round before."""
     return loop.sample(search)

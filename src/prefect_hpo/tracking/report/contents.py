@@ -15,7 +15,7 @@ class Report:
     """All text is plain but `findings`, which are Markdown. `gaps` says which parts failed."""
 
     standings: Standings
-    headline: str = ""
+    headline: str = "The search finished"
     lead: str = ""
     cautions: list[str] = field(default_factory=list)
     scores: Table | None = None

@@ -59,7 +59,7 @@ def confusion(
         kept = np.sort(np.argsort(-sizes, kind="stable")[: MOST_CLASSES - 1])
         places = np.full(len(labels), len(kept))
         places[kept] = np.arange(len(kept))
-        names = [*(labels[code] for code in kept), f"{len(labels) - len(kept)} others"]
+        names = [*(labels[code] for code in kept), f"{len(labels) - len(kept)} others, as one"]
     counts = np.zeros((len(names), len(names)), dtype=int)
     np.add.at(counts, (places[truth], places[predicted]), 1)
     return Confusion(names, counts, calibration, labels[positive] if is_binary else None)

@@ -55,8 +55,10 @@ def _pictures(report: Report) -> dict[str, list[canvas.Picture]]:
     shares: dict[str, float] = {}
     with report.part("The parameters' importances"):
         shares = importances(standings)
-    for each in (parameters.importance, parameters.slices, parameters.parallel_coordinates):
-        draw("search", each, standings, shares)
+    # Two pictures share a row, so this one fills the last, or takes a whole one.
+    draw("search", parameters.importance, standings, shares, len(sections["search"]) % 2 == 0)
+    draw("search", parameters.slices, standings, shares)
+    draw("search", parameters.parallel_coordinates, standings, shares)
     with report.part("The report's holdout plots"):
         if isinstance(counts := report.errors(), Confusion):
             draw("holdout", errors.confusion_matrix, counts)

@@ -15,7 +15,7 @@ from prefect_hpo.study.space import Params, Space
 from prefect_hpo.tracking.journal import Header
 from prefect_hpo.tracking.report.text import Table, counted, shorten, shown
 
-ENOUGH_TO_COMPARE = 20
+FEW_PRUNED = 0.2
 MOST_STUDIED = 1000
 MOST_COLUMNS = 12
 MOST_OPTIONS = 30
@@ -77,37 +77,51 @@ class Standings:
         theirs = self.best.full_losses
         return [loss - theirs[f] for f, loss in trial.full_losses.items() if f in theirs]
 
+    def estimate(self, trial: Trial) -> float | None:
+        """The loss where a trial stopped. In a race it is set against the winner's same folds."""
+        if trial.state == "complete":
+            return self.loss(trial) if self._shared <= trial.full_losses.keys() else None
+        if trial.state == "failed":
+            return None
+        if self.header.resource.high > 1:
+            return trial.scored[-1][1].loss if trial.scored else None
+        return self._best_loss + fmean(gaps) if (gaps := self.gaps(trial)) else None
+
+    @cached_property
+    def _best_loss(self) -> float:
+        return self.loss(self.best)
+
     @cached_property
     def cohort(self) -> Cohort:
-        """The complete trials; or where most were stopped early, a stage that enough reached."""
+        """The complete trials; or where many were pruned, the stage before the pruning.
+
+        Among survivors the parameter that matters most hardly varies, and so looks idle.
+        """
         losses = {trial.number: self.loss(trial) for trial in self.ranked}
         basis = counted(len(losses), "complete trial")
-        if len(losses) < ENOUGH_TO_COMPARE:
-            earlier, words = self._at_budget() if self.header.resource.high > 1 else self._raced()
-            if len(earlier) > len(losses):
-                losses, basis = earlier, f"{counted(len(earlier), 'trial')} {words}"
+        if self.ledger.counts["pruned"] > FEW_PRUNED * len(self.ledger.trials):
+            earlier, words = self._at_start() if self.header.resource.high > 1 else self._raced()
+            if len(earlier) >= len(losses):
+                losses, basis = earlier, f"{counted(len(earlier), 'trial')}{words}"
         order = sorted(losses, key=losses.__getitem__)
         if len(order) > MOST_STUDIED:
             order, basis = thinned(order, MOST_STUDIED), f"{MOST_STUDIED:,} of the {basis}"
         trials = [self.ledger.trials[number] for number in order]
         return Cohort(trials, np.array([losses[number] for number in order]), basis)
 
-    def _at_budget(self) -> tuple[dict[int, float], str]:
+    def _at_start(self) -> tuple[dict[int, float], str]:
+        """The trials that began at the budget where most did."""
         levels: dict[int, dict[int, float]] = defaultdict(dict)
         for trial in self.ledger.trials.values():
-            for job, result in trial.scored:
+            for job, result in trial.scored[:1]:
                 levels[job.budget][trial.number] = result.loss or 0.0
-        budget = max(levels, key=lambda each: (min(len(levels[each]), ENOUGH_TO_COMPARE), each))
-        return levels[budget], f"at a budget of {budget:,}"
+        budget = max(levels, key=lambda each: len(levels[each]))
+        return levels[budget], f" at a budget of {budget:,}"
 
     def _raced(self) -> tuple[dict[int, float], str]:
-        level = self.loss(self.best)
-        losses = {
-            trial.number: level + fmean(gaps)
-            for trial in self.ledger.trials.values()
-            if trial.state != "failed" and (gaps := self.gaps(trial))
-        }
-        return losses, "as they stood against the winner on the folds that they had"
+        losses = {number: self.estimate(trial) for number, trial in self.ledger.trials.items()}
+        known = {number: loss for number, loss in losses.items() if loss is not None}
+        return known, " (estimated for those that left the race)"
 
     def leaderboard(self, most: int) -> Table:
         trials = self.ranked[:most]
@@ -118,7 +132,7 @@ class Standings:
             [
                 str(trial.number),
                 f"{self.header.sign * self.loss(trial):.5g}",
-                *(f"{self.ledger.outcome(trial).measures[name]:.4g}" for name in measures),
+                *(f"{self.ledger.outcome(trial).measures[name]:.6g}" for name in measures),
                 f"{trial.seconds:.3g}",
                 *(shorten(shown(trial.params.get(name, "")), 40) for name in names),
             ]

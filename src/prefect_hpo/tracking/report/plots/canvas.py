@@ -7,14 +7,16 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib import font_manager
-from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from prefect_hpo.tracking.report.standings import thinned
 
 BLUE, ORANGE, GREY, RED, INK = "#2f6fb3", "#e07b00", "#a9b1ba", "#c62f2f", "#39424d"
 HALF, WIDE = (5.4, 3.2), (11.2, 3.2)
@@ -76,7 +78,7 @@ def finished(axes: Any, title: str, caption: str) -> Picture:
             handlelength=1.3, handletextpad=0.4, columnspacing=1.2,
         )  # fmt: skip
     text = io.StringIO()
-    FigureCanvasSVG(axes.figure).print_svg(text)
+    axes.figure.savefig(text, format="svg")
     svg = re.sub(r"(?s)^.*?(?=<svg)|<metadata>.*?</metadata>", "", text.getvalue())
     return Picture(title, caption, svg, axes.figure.get_figwidth() > HALF[0])
 
@@ -112,15 +114,22 @@ def score_axis(axes: Any, scores: Any, sign: int, title: str, keep: Any = ()) ->
     return low, high
 
 
-def dots(axes: Any, x: Any, y: Any, limits: tuple[Any, Any], **style: Any) -> None:
+def dots(axes: Any, points: Any, limits: tuple[Any, Any], **style: Any) -> None:
     """Scores beyond the limits are drawn at them, as triangles that point outward."""
-    x, y = np.asarray(x), np.asarray(y)
+    x, y = np.asarray(points).reshape(-1, 2).T
     style = {"color": BLUE, "alpha": 0.6, "markersize": 4.5, "linestyle": "", **style}
     low, high = limits
     for marker, chosen in (("o", (y >= low) & (y <= high)), ("v", y < low), ("^", y > high)):
         if chosen.any():
             axes.plot(x[chosen], y[chosen].clip(low, high), marker=marker, **style)
             style.pop("label", None)
+
+
+def ticks(axes: Any, places: list[float], label: str | None = None) -> None:
+    """Failed trials have no score, so they are marks along the foot of the axes."""
+    if places := thinned(places, MOST_POINTS // 2):
+        along = {"transform": axes.get_xaxis_transform(), "markeredgewidth": 1}
+        axes.plot(places, [0.02] * len(places), "|", color=RED, label=label, **along)
 
 
 def star(axes: Any, x: Any, y: Any, label: str | None = "winner") -> None:
@@ -136,3 +145,4 @@ def strands(axes: Any, paths: list[Any], color: str, label: str, **style: Any) -
 
 def load_font() -> None:
     font_manager.findfont("DejaVu Sans")
+    import_module("matplotlib.backends.backend_svg")

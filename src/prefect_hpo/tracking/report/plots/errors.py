@@ -8,13 +8,17 @@ from prefect_hpo.tracking.report.plots import canvas
 from prefect_hpo.tracking.report.plots.canvas import BLUE, GREY, INK, ORANGE, Picture
 from prefect_hpo.tracking.report.text import shorten
 
+LEAST_ROWS_FOR_A_MEAN = 15
+
 
 def confusion_matrix(errors: Confusion) -> Picture:
     counts, size = errors.counts, len(errors.labels)
     labels = [shorten(label, 18) for label in errors.labels]
     reach = 0.075 * max(map(len, labels))
     is_slanted = reach * size > 3.6 - reach
-    axes = canvas.new_axes(left=0.5 + reach, bottom=0.5 + 0.55 * reach * is_slanted)
+    foot = 0.5 + 0.55 * reach * is_slanted
+    page = canvas.HALF[0], max(canvas.HALF[1], foot + 0.3 + 0.24 * size)
+    axes = canvas.new_axes(page, left=0.5 + reach, bottom=foot)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     edges = np.arange(size + 1) - 0.5
     axes.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=1.15, edgecolor="white")
@@ -55,9 +59,10 @@ def residual_map(errors: Residuals) -> Picture:
     axes.pcolormesh(across, up, cells, cmap=colormaps["Blues"], vmin=-0.1 * cells.max())
     axes.axhline(0, color=INK, linewidth=0.8)
     sizes = counts.sum(axis=1)
-    enough = sizes >= 5
+    enough = sizes >= LEAST_ROWS_FOR_A_MEAN
     means = counts[enough] @ (up[1:] + up[:-1]) / 2 / sizes[enough]
-    axes.plot(((across[1:] + across[:-1]) / 2)[enough], means, color=ORANGE, label="mean")
+    if enough.sum() > 1:
+        axes.plot(((across[1:] + across[:-1]) / 2)[enough], means, color=ORANGE, label="mean")
     axes.set(xlabel="Predicted", ylabel="Actual less predicted")
     axes.grid(False)
     for axis in (axes.xaxis, axes.yaxis):

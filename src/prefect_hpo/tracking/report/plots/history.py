@@ -1,5 +1,6 @@
 """The study across its retunes."""
 
+import math
 import time
 
 import numpy as np
@@ -7,7 +8,6 @@ import numpy as np
 from prefect_hpo.tracking.report.plots import canvas
 from prefect_hpo.tracking.report.plots.canvas import BLUE, GREY, ORANGE, Picture
 from prefect_hpo.tracking.report.retunes import Retune
-from prefect_hpo.tracking.report.standings import thinned
 
 MOST_DATES = 9
 _NOT_PROMOTED = ("rejected", "held")
@@ -29,7 +29,7 @@ def history(retunes: list[Retune], metric: str) -> Picture | None:
     if faced:
         style = {"markersize": 13, "markeredgewidth": 2, "label": "the champion that it faced"}
         axes.plot(*np.array(faced).T, "_", color=ORANGE, **style)
-    places = thinned(list(range(len(retunes))), MOST_DATES)
+    places = range(len(retunes))[:: -math.ceil(len(retunes) / MOST_DATES)][::-1]
     dates = [time.strftime("%Y-%m-%d\n%H:%M", time.localtime(retunes[x].started)) for x in places]
     axes.set_xticks(places, [*dates[:-1], "this search"])
     axes.set(ylabel=metric, xlim=(-0.5, len(retunes) - 0.5))

@@ -22,16 +22,21 @@ SHADES = 5
 LEAST_TRIALS = 3
 
 
-def importance(standings: Standings, shares: dict[str, float]) -> Picture | None:
+def importance(standings: Standings, shares: dict[str, float], is_alone: bool) -> Picture | None:
     if len(shares) < 2:
         return None
     names = list(shares)[:MOST_BARS]
     labels = [shorten(name, 30) for name in names]
-    axes = canvas.new_axes(left=0.2 + 0.075 * max(map(len, labels)))
+    size = (WIDE[0], 0.4 + 0.25 * len(names)) if is_alone else canvas.HALF
+    axes = canvas.new_axes(size, left=0.2 + 0.075 * max(map(len, labels)), bottom=0.1)
     bars = axes.barh(range(len(names)), [shares[name] for name in names], 0.6, color=BLUE)
     axes.bar_label(bars, fmt="{:.0%}", padding=3)
     axes.set_yticks(range(len(names)), labels)
-    axes.set(xticks=[], xlim=(0, 1.12 * shares[names[0]]), ylim=(max(len(names), 4) - 0.5, -0.5))
+    axes.set(
+        xticks=[],
+        xlim=(0, 1.12 * shares[names[0]]),
+        ylim=(max(len(names), 0 if is_alone else 6) - 0.5, -0.5),
+    )
     axes.grid(False)
     axes.spines["bottom"].set_visible(False)
     caption = (
@@ -79,6 +84,7 @@ def slices(standings: Standings, shares: dict[str, float]) -> Picture | None:
     grid = figure.add_gridspec(rows, columns, **margins)
     scored = list(zip(cohort.trials, sign * cohort.losses, strict=True))
     drawn, rng = thinned(scored, MOST_SLICE_POINTS, 20), np.random.default_rng(0)
+    failed = [trial.params for trial in standings.ledger.closed if trial.state == "failed"]
     for index, name in enumerate(names):
         axes, dimension = figure.add_subplot(grid[index]), standings.space.dimensions[name]
         limits = canvas.score_axis(axes, sign * cohort.losses, sign, standings.metric)
@@ -89,7 +95,8 @@ def slices(standings: Standings, shares: dict[str, float]) -> Picture | None:
         x, y = np.array(points).reshape(-1, 2).T
         if isinstance(dimension, Choice):
             x = x + rng.uniform(-0.15, 0.15, len(x)) / dimension.size
-        canvas.dots(axes, x, y, limits, alpha=0.5, markersize=4)
+        canvas.dots(axes, np.column_stack([x, y]), limits, alpha=0.5, markersize=4)
+        canvas.ticks(axes, [_place(dimension, each[name]) for each in failed if name in each])
         if name in standings.best.params:
             axes.axvline(_place(dimension, standings.best.params[name]), color=ORANGE, lw=1.4)
         most = int(min(dimension.size, 5))
@@ -100,7 +107,7 @@ def slices(standings: Standings, shares: dict[str, float]) -> Picture | None:
     caption = (
         f"Scores of {cohort.basis}, over each parameter's whole range. The orange line is the "
         "winner's value. Triangles lie beyond the axis."
-    )
+    ) + " Red marks are failures." * bool(failed)
     return canvas.finished(axes, "Slices", caption)
 
 

@@ -1,5 +1,7 @@
 """How a search went: its scores over time, and its trials' learning curves."""
 
+from typing import Any
+
 import numpy as np
 
 from prefect_hpo.study.ledger import Trial
@@ -15,31 +17,41 @@ def progress(standings: Standings) -> Picture | None:
     ledger, sign = standings.ledger, standings.header.sign
     if len(ledger.trials) < 2:
         return None
-    trials = sorted(standings.ranked, key=lambda trial: trial.ended)
     last = max(trial.ended for trial in ledger.trials.values())
     unit, size = ("Minutes", 60) if last > 600 else ("Seconds", 1)
-    times = np.array([trial.ended for trial in trials]) / size
-    losses = np.array([standings.loss(trial) for trial in trials])
-    best = np.minimum.accumulate(losses)
-    gains = np.flatnonzero(np.diff(best, prepend=np.inf) < 0)
+    by_budget = standings.header.resource.high > 1
+
+    def moment(trial: Trial) -> float:
+        # Racers are scored until the very end, so the time of the first score says more.
+        first = trial.started + trial.steps[0][1].seconds
+        return (trial.ended if by_budget or len(trial.steps) == 1 else first) / size
+
+    def points(trials: list[Trial]) -> Any:
+        found = [(moment(t), loss) for t in trials if (loss := standings.estimate(t)) is not None]
+        return np.array(sorted(found)).reshape(-1, 2) * [1, sign]
+
+    stopped = [trial for trial in ledger.closed if trial.state == "pruned"]
+    complete, pruned = points(standings.ranked), points(thinned(stopped, canvas.MOST_POINTS))
     axes = canvas.new_axes()
-    limits = canvas.score_axis(axes, sign * losses, sign, standings.metric)
-    drawn = thinned(list(range(len(trials))), canvas.MOST_POINTS)
-    canvas.dots(axes, times[drawn], sign * losses[drawn], limits, label="complete")
-    steps = [*times[gains], last / size], (sign * best[[*gains, -1]]).clip(*limits)
+    scores = [*complete[:, 1], *pruned[:, 1]]
+    limits = canvas.score_axis(axes, scores, sign, standings.metric)
+    canvas.dots(axes, pruned, limits, color=GREY, label="pruned")
+    canvas.dots(axes, thinned(list(complete), canvas.MOST_POINTS), limits, label="complete")
+    best = sign * np.minimum.accumulate(sign * complete[:, 1])
+    gains = np.flatnonzero(np.diff(best, prepend=np.inf))
+    steps = [*complete[gains, 0], last / size], best[[*gains, -1]].clip(*limits)
     axes.step(*steps, where="post", color=ORANGE, label="best so far")
-    for state, color in (("pruned", GREY), ("failed", RED)):
-        ends = [trial.ended / size for trial in ledger.trials.values() if trial.state == state]
-        if ends := thinned(ends, canvas.MOST_POINTS):
-            along = {"transform": axes.get_xaxis_transform(), "markeredgewidth": 1}
-            axes.plot(ends, [0.015] * len(ends), "|", color=color, label=state, **along)
+    canvas.ticks(axes, [t.ended / size for t in ledger.closed if t.state == "failed"], "failed")
     winner = standings.best
-    canvas.star(axes, winner.ended / size, sign * standings.loss(winner))
+    canvas.star(axes, moment(winner), sign * standings.loss(winner))
     axes.set(xlabel=f"{unit} of search", xlim=(0, 1.03 * last / size or 1))
-    caption = (
-        f"The winner, trial {winner.number}, came {winner.ended / (last or 1):.0%} of the way "
-        "through. A line that is still moving at the end asks for a larger budget."
-    )
+    canvas.number_ticks(axes.xaxis)
+    caption = f"The winner is trial {winner.number}. "
+    if len(pruned):
+        where = "that of its last budget" if by_budget else "an estimate from the folds that it had"
+        caption += f"A pruned trial's score is {where}."
+    else:
+        caption += "A line that is still moving at the end asks for a larger budget."
     return canvas.finished(axes, "Progress", caption)
 
 
@@ -53,9 +65,11 @@ def learning_curves(standings: Standings) -> Picture | None:
         points = dict(trial.scored[-1][1].curve)
         if by_budget:
             points = {job.budget: result.loss or 0.0 for job, result in trial.scored}
-            # A member that was copied goes on from its donor's score.
-            if (parent := trial.scored[0][0].parent) is not None:
+            # A member that was copied goes on from its donor's score. The winner shows all.
+            parent = trial.scored[0][0].parent
+            while parent is not None:
                 points[ledger.jobs[parent].budget] = ledger.results[parent].loss or 0.0
+                parent = ledger.jobs[parent].parent if trial is winner else None
         return [(x, header.sign * y) for x, y in thinned(sorted(points.items()), MOST_CURVE_POINTS)]
 
     others = [trial for trial in ledger.trials.values() if trial.state != "complete"]
@@ -70,8 +84,8 @@ def learning_curves(standings: Standings) -> Picture | None:
     for state, color in (("pruned", GREY), ("failed", RED), ("complete", BLUE)):
         paths = [points for trial, points in curves if trial.state == state]
         canvas.strands(axes, paths, color, state, alpha=0.6)
-        ends = np.array([points[-1] for points in paths]).reshape(-1, 2)
-        canvas.dots(axes, *ends.T, limits, color=color, markersize=3.5)
+        ends = [points[-1] for points in paths]
+        canvas.dots(axes, ends, limits, color=color, markersize=3.5)
     canvas.strands(axes, [curve(winner)], ORANGE, "winner", linewidth=2.2)
     if curve(winner):
         canvas.star(axes, *curve(winner)[-1], label=None)

@@ -127,7 +127,7 @@ def race(standings: Standings) -> Picture | None:
     for state, color in (("pruned", GREY), ("complete", BLUE)):
         if state in ends:
             canvas.strands(axes, paths[state], color, state, alpha=0.6)
-            canvas.dots(axes, *ends[state].T, limits, color=color, alpha=0.9, markersize=4)
+            canvas.dots(axes, ends[state], limits, color=color, alpha=0.9, markersize=4)
     axes.set_xlabel("Folds scored")
     canvas.number_ticks(axes.xaxis, whole=True)
     fits = sum(len(trial.full_losses) for trial in racers)
@@ -153,10 +153,10 @@ def pareto_front(standings: Standings, objective: str) -> Picture:
     axes = canvas.new_axes()
     scores = [*everyone[:, 1], *best[:, 1]]
     limits = canvas.score_axis(axes, scores, sign, standings.metric, keep=best[:, 1])
-    canvas.dots(axes, *everyone.T, limits, color=GREY, label="beaten")
+    canvas.dots(axes, everyone, limits, color=GREY, label="beaten")
     if len(standings.header.objectives) == 1:
         axes.step(*best.T, where="post", color=BLUE, linewidth=1)
-    canvas.dots(axes, *best.T, limits, alpha=1, markersize=5.5, label="on the front")
+    canvas.dots(axes, best, limits, alpha=1, markersize=5.5, label="on the front")
     canvas.star(axes, *points([standings.best]).T)
     is_log = everyone[0, 0] > 0 and everyone[-1, 0] / everyone[0, 0] > canvas.LOG_SPAN / 5
     axes.set(xscale="log" if is_log else "linear", xlabel=shorten(objective, 50))
