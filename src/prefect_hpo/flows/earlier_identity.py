@@ -27,9 +27,9 @@ def earlier_identity(
         searches = [read_search(client, run) for run in runs]
         return None if None in searches else [search.header for search in searches if search]
 
-    sure = [each for each in headers if each.identity_is_sure] or unless_down(
-        client, last_sure, None
-    )
+    sure: list[Header] | None = [each for each in headers if each.identity_is_sure]
+    if not sure:
+        sure = unless_down(client, last_sure, None)
     ranked = [*(_local_headers(name) if sure is None else sure), *headers]
     columns = next((each.data.identity_columns for each in ranked if each.data), [])
     return columns, sure is not None

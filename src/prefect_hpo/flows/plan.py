@@ -50,6 +50,7 @@ class Plan(ABC):
     work: Work
     metric_name: str
     problem: Problem
+    strategy: Strategy
     earlier: EarlierSearch | None = None
 
     def __init__(self, study: SearchSettings) -> None:
@@ -120,7 +121,7 @@ class Plan(ABC):
             objectives=tuple(study.objectives),
             constraints=study.constraints,
         )
-        self.strategy: Strategy = make_strategy(self.strategy_spec, self.problem)
+        self.strategy = make_strategy(self.strategy_spec, self.problem)
         unless_down(self.client, partial(find_experiment, self.client, study.name), None)
 
     def header(self) -> Header:

@@ -7,7 +7,7 @@ from mlflow import MlflowClient
 from prefect.client.orchestration import get_client
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
-from prefect.states import Completed, Crashed
+from prefect.states import Completed, Crashed, State
 
 from prefect_hpo.flows.search_folder import SearchFolder, dead_folders
 from prefect_hpo.tracking import parents
@@ -59,7 +59,7 @@ def _close_flow_run(run_id: str, attempt: int, *, finished: bool) -> bool:
             is_open = run.state_type in ("RUNNING", "CANCELLING") or not run.run_count
             # A retry has the same id, and may be alive.
             if is_open and run.run_count <= attempt:
-                died = Crashed(message="The search's process died.")
+                died: State[None] = Crashed(message="The search's process died.")
                 client.set_flow_run_state(run.id, Completed() if finished else died, force=True)
         return True
     return False

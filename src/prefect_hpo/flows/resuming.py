@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from prefect_hpo.flows.api import run_study, search_with
 from prefect_hpo.flows.beginnings import saying_how_to_resume
-from prefect_hpo.flows.prefect_server import prefect_api
+from prefect_hpo.flows.prefect_server import has_lasting_server, prefect_api, wait_for_api
 from prefect_hpo.flows.results import SearchResult
 from prefect_hpo.flows.search_folder import SearchFolder, unsettled_folders
 from prefect_hpo.flows.summary import as_text
@@ -59,7 +59,7 @@ def resume_study(
 
 def _find(name: str, run: str | None) -> "EarlierSearch | SearchFolder":
     """A search, or else the folder of a run that was stopped before its search began."""
-    from prefect_hpo.flows.remains import close_dead_runs
+    from prefect_hpo.flows.remains import close_dead_flow_runs, close_dead_runs
     from prefect_hpo.flows.unfinished import earlier_searches
     from prefect_hpo.tracking.outages import seems_down
     from prefect_hpo.tracking.store import connect, public_uri
@@ -85,8 +85,12 @@ def _find(name: str, run: str | None) -> "EarlierSearch | SearchFolder":
     else:
         ending = "finished" if latest.has_finished else "ended with no trial that could win"
         reason = f"{'that' if run else 'its latest'} search has {ending}"
-        with suppress(Exception):
-            close_dead_runs(client, name, in_prefect=False)
+    with suppress(Exception):
+        if in_prefect := any(folder.record.flow_runs for folder in unsettled_folders(name)):
+            wait_for_api()
+            close_dead_flow_runs(name)
+        if not seems_down(client):
+            close_dead_runs(client, name, in_prefect=in_prefect or has_lasting_server())
     raise InputError(f"Nothing to resume for {name!r}: {reason}. Start a search with `tune`.")
 
 

@@ -4,7 +4,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from functools import partial
 
 from prefect import get_run_logger
@@ -39,11 +39,11 @@ def run_search(session: Session) -> SearchResult:
     with Journal(folder.journal) as journal:
         search = _replayed(session, journal)
         tags = {HOLDER_TAG: folder.record.holder, "hpo.flow_run_id": flow_run_id}
-        on_open = partial(copy_context().run, _on_open, session)
+        on_open = partial(_on_open, session, copy_context())
         if seems_down(plan.client):
             _say(session, f"MLflow at {public_uri(plan.client)} does not answer. Searching on.")
         writer = RunWriter(
-            plan.client, journal, search.ledger, {**tags, ATTEMPT_TAG: attempt}, on_open
+            plan.client, journal, search.ledger, {**tags, ATTEMPT_TAG: str(attempt)}, on_open
         )
         try:
             with wording_a_full_disk(folder):
@@ -93,14 +93,14 @@ def _restore_checkpoints(pool: LocalPool, ledger: Ledger, held: list[int]) -> No
     pool.free(missing.difference(held))
 
 
-def _on_open(session: Session, run_id: str) -> None:
+def _on_open(session: Session, context: Context, run_id: str) -> None:
     """On the writer's thread, so that MLflow holds nothing up."""
     plan = session.plan
     session.folder.note(run_id=run_id, tracking_uri=public_uri(plan.client))
     with suppress(Exception):
         if plan.earlier and plan.earlier.run and not plan.earlier.is_here:
-            remains.close_flow_run_of(plan.earlier.run.data.tags)
-        remains.close_dead_runs(plan.client, plan.study.name, in_prefect=True)
+            context.run(remains.close_flow_run_of, plan.earlier.run.data.tags)
+        context.run(remains.close_dead_runs, plan.client, plan.study.name, in_prefect=True)
 
 
 def _finish(session: Session, writer: RunWriter, after: object) -> SearchResult:

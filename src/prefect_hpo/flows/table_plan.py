@@ -165,8 +165,8 @@ class TablePlan(Plan):
         added = {"models": list(self.models.models), "count_parameter": self._count, "data": record}
         header = super().header()
         header.settings[FOLDS] = digest([fingerprint(hashes[scored]) for _, scored in table.folds])
-        added |= {"study_digest": self.digest, "identity_is_sure": self._identity_is_sure}
-        return header.model_copy(update=added)
+        header.identity_is_sure = self._identity_is_sure
+        return header.model_copy(update={**added, "study_digest": self.digest})
 
     def prepare(self, pool: LocalPool, resources: ExitStack) -> None:
         if not self.study.registers:

@@ -74,7 +74,7 @@ class EarlierSearch:
     @property
     def started_in(self) -> str | None:
         if self.run is not None:
-            return self.run.data.tags.get(STARTED_IN_TAG)  # type: ignore[no-any-return]
+            return self.run.data.tags.get(STARTED_IN_TAG)
         return self.header.started_in if self.header else None
 
     def why_not(self, plan: "Plan") -> str | None:
@@ -114,7 +114,7 @@ class EarlierSearch:
 
 def earlier_searches(client: MlflowClient, name: str) -> list[EarlierSearch]:
     """Newest first."""
-    found = unless_down(client, lambda: parents.parent_runs(client, name), [])
+    found: list[Run] = unless_down(client, lambda: parents.parent_runs(client, name), [])
     # A run that a lost reply doubled has no parameters.
     runs = {run.data.tags[SEARCH_TAG]: run for run in found if run.data.params}
     here = {folder.search_id for folder in unsettled_folders(name) if folder.is_resumable}

@@ -47,7 +47,8 @@ def is_outage(error: BaseException) -> bool:
         return error.response is None or error.response.status_code >= 500
     if not isinstance(error, MlflowException) or isinstance(error, InvalidUrlException):
         return False
-    return error.get_http_status_code() >= 500 or error.get_http_status_code() == 429
+    status: int = error.get_http_status_code()
+    return status >= 500 or status == 429
 
 
 def note_state(client: MlflowClient, *, is_up: bool) -> None:

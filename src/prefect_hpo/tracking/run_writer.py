@@ -38,7 +38,7 @@ class RunWriter:
         client: MlflowClient,
         journal: Journal,
         ledger: Ledger,
-        tags: Mapping[str, object],
+        tags: Mapping[str, str],
         on_open: Callable[[str], None] = lambda run_id: None,
     ) -> None:
         self.client, self.header, self.ledger = client, journal.header, ledger
