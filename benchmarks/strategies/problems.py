@@ -102,6 +102,25 @@ def racing(name: str) -> Benchmark:
     )
 
 
+def switches() -> Benchmark:
+    """40 switches and 400 trials. Twelve products of up to three switches matter, unequally."""
+    space = parse_space({f"s{n}": [-1, 1] for n in range(40)})
+    weights = 0.8 ** np.arange(12)
+
+    def objective(seed: int) -> Objective:
+        # No two products share a switch, so all can be at their minimum at once.
+        order = np.random.default_rng([seed, 0, 0, 7]).permutation(space.free)
+        products = [order[3 * n : 3 * n + 1 + n % 3] for n in range(len(weights))]
+
+        def loss(job: Job) -> Result:
+            signs = [math.prod(job.params[name] for name in each) for each in products]
+            return Result(float(weights @ signs), seconds=1.0)
+
+        return loss
+
+    return Benchmark(space, objective, trials=400, optimum=-float(weights.sum()))
+
+
 def schedule() -> Benchmark:
     """The exact expected loss of SGD on a noisy quadratic, where a falling rate is best."""
     space = parse_space(

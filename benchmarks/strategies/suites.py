@@ -15,6 +15,7 @@ SUITES = {
     "rows": [f"{task}-timed" for task in TASKS[3:]],
     "racing": ["hartmann3-racing", "hartmann6-racing"],
     "schedule": ["schedule"],
+    "switches": ["switches"],
 }
 SUITES_BY_NEEDS = {
     "fits": ["smooth", "surrogate"],
@@ -44,7 +45,8 @@ COUNTERPARTS = {
 
 
 def suites_for(strategy: str) -> list[str]:
-    return SUITES_BY_NEEDS[getattr(find(strategy).load(), "needs", "fits")]
+    usual = SUITES_BY_NEEDS[getattr(find(strategy).load(), "needs", "fits")]
+    return [*usual, "switches"] if strategy == "harmonica" else usual
 
 
 def expand(names: list[str]) -> list[str]:
@@ -57,8 +59,8 @@ def load(name: str, folder: Path | None) -> Benchmark:
     first, *rest = name.split("-")
     if first in problems.FUNCTIONS:
         return problems.racing(first) if rest == ["racing"] else problems.smooth(first)
-    if name == "schedule":
-        return problems.schedule()
+    if name in ("schedule", "switches"):
+        return getattr(problems, name)()
     if first not in yahpo.SCENARIOS or not rest:
         raise SystemExit(f"Unknown problem {name!r}. Choose from: {SUITES}")
     if folder is None:
