@@ -13,6 +13,7 @@ from ruamel.yaml.error import YAMLError
 from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.errors import InputError, unknown
 from prefect_hpo.study.schema import Budget, DataSpec, FunctionStudy, Study
+from prefect_hpo.study.yaml_limits import LARGEST_FILE, check_expansion
 
 STUDY_SUFFIXES = (".yaml", ".yml")
 
@@ -78,13 +79,20 @@ def _set_fields(study: Study) -> list[tuple[str, str]]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return parse_settings(path.read_bytes(), path.name)
+        with path.open("rb") as file:
+            return parse_settings(file.read(LARGEST_FILE + 1), path.name)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 def parse_settings(text: str | bytes, subject: str) -> dict[str, Any]:
+    if len(text) > LARGEST_FILE:
+        raise InputError(
+            f"{subject} is over the limit of {LARGEST_FILE // 1000} kB. Move long lists of "
+            "configurations to a CSV file under `precedents`."
+        )
     try:
+        check_expansion(YAML(typ="safe", pure=True).parse(text), subject)
         content = YAML(typ="safe", pure=True).load(text)
     except YAMLError as error:
         # The parser's own message quotes the line, which may hold a password.

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from prefect_hpo.study.dimensions import Choice, Dimension, Range, Value, label
 from prefect_hpo.study.errors import InputError, unknown
 
+MOST_BRANCHES = 20_000
 Params = dict[str, Value]
 Floats = NDArray[np.float64]
 Conditions = Mapping[str, Mapping[str, Sequence[Value]]]
@@ -135,6 +136,12 @@ class Space:
         for name, dimension in self.dimensions.items():
             if name in parents:
                 values = dimension.grid(int(min(dimension.size, 1000)))
+                ways = (len(values) if self.is_active(name, each) else 1 for each in settings)
+                if sum(ways) > MOST_BRANCHES:
+                    raise InputError(
+                        f"The `when` conditions split the space into over {MOST_BRANCHES:,} "
+                        "branches, which is the limit. Make fewer parameters depend on others."
+                    )
                 settings = [
                     extended
                     for setting in settings

@@ -1,7 +1,6 @@
 """Recognises a file's format by its content, and opens it."""
 
 import codecs
-import gzip
 import io
 import json
 import logging
@@ -14,6 +13,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from prefect_hpo.data.tables.expansion import check_cells, check_workbook, gunzip
 from prefect_hpo.data.tables.layout import find_table
 from prefect_hpo.data.tables.stored import clean_names, from_arrow
 from prefect_hpo.study.errors import InputError, unknown
@@ -41,7 +41,7 @@ def open_file(data: bytes, name: str, options: ReadOptions) -> Sheet:
     """The table in a file of any supported format."""
     try:
         if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
+            data = gunzip(data)
         if re.match(rb"PAR1[\x00-\x1f]", data):
             return _open_parquet(data, options)
         if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -64,7 +64,9 @@ def _open_parquet(data: bytes, options: ReadOptions) -> Sheet:
     from pyarrow.parquet import ParquetFile
 
     refuse_options(options, "Parquet")
-    return Sheet(from_arrow(ParquetFile(pa.BufferReader(data)).read()), "Parquet")
+    file = ParquetFile(pa.BufferReader(data))
+    check_cells(file.metadata.num_rows, file.metadata.num_columns, data, "Save it as CSV")
+    return Sheet(from_arrow(file.read()), "Parquet")
 
 
 def _as_utf8(data: bytes, name: str, encoding: str | None) -> bytes:
@@ -130,6 +132,8 @@ def _open_workbook(data: bytes, options: ReadOptions) -> Sheet:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     refuse_options(options, "Excel", {"sheet", *LAYOUT_OPTIONS, *VALUE_OPTIONS})
+    if data.startswith(b"PK"):
+        check_workbook(data)
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         if options.sheet is None:
