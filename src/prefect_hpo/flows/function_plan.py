@@ -23,6 +23,7 @@ _NEEDED_ARGUMENTS = {
     "budgets": ("budget",),
     "checkpoints": ("budget", "checkpoint"),
     "folds": ("fold",),
+    "races": (),
 }
 DEFAULT_MAX_BUDGET = 27
 
@@ -34,17 +35,21 @@ class FunctionPlan(Plan):
 
     def __init__(self, study: FunctionStudy) -> None:
         super().__init__(study)
+        problem = self._pose(study)
+        if study.warm_start and not self.is_bounded:
+            warm = WarmStart(problem.space, lambda header, params: params)
+            problem = warm.applied_to(problem, self.history, self.trials)
+        self._settle(problem)
+
+    def _pose(self, study: FunctionStudy) -> Problem:
+        """Set the work, and give the problem short of its history."""
         space = parse_space(study.space or space_of_starts(study.start, {}))
         if not space.dimensions:
             raise InputError('The space is empty. Give one, such as {"x": {"low": 0, "high": 1}}.')
         self.work = FunctionWork(study.objective, space)
         starts = tuple(complete_start(space, start, {}) for start in study.start)
         resource = self._resource(study)
-        problem = Problem(space, resource=resource, starts=starts, structural=space.kinds())
-        if study.warm_start and not self.is_bounded:
-            warm = WarmStart(space, lambda header, params: params)
-            problem = warm.applied_to(problem, self.history, self.trials)
-        self._settle(problem)
+        return Problem(space, resource=resource, starts=starts, structural=space.kinds())
 
     def _resource(self, study: FunctionStudy) -> Resource:
         taken, budget = arguments_taken(study.objective), study.budget
@@ -66,8 +71,9 @@ class FunctionPlan(Plan):
             raise InputError(f"{self.strategy_name} gives full budgets only. Remove min_budget.")
         if "budget" in taken:
             return bounded_resource("iterations", 1, DEFAULT_MAX_BUDGET, budget)
-        if budget.max_budget:
-            raise InputError("max_budget needs an objective of the form f(params, budget).")
+        for name in ("min_budget", "max_budget"):
+            if getattr(budget, name):
+                raise InputError(f"{name} needs an objective of the form f(params, budget).")
         return Resource()
 
     def own_params(self, params: Params, budget: int) -> dict[str, Any]:
@@ -78,6 +84,6 @@ class FunctionPlan(Plan):
     ) -> MinimizeResult:
         best = ledger.ranked()[0]
         writer.catch_up()
-        value = ledger.outcome(best, set(best.full_losses)).loss or 0.0
+        value = self.sign * (ledger.outcome(best, set(best.full_losses)).loss or 0.0)
         writer.annotate({"best_value": value})
         return MinimizeResult(**self._common_fields(writer, ledger, best), best_value=value)

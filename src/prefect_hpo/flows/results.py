@@ -1,7 +1,9 @@
 """What a search gives back."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +16,10 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True)
 class SearchResult:
-    """`schedule` is set where parameters changed during training, as under `pbt`."""
+    """`schedule` is set where parameters changed during training, as under `pbt`.
+
+    `learned` holds the hyperparameters that a gradient strategy descended.
+    """
 
     name: str
     strategy: str
@@ -29,6 +34,7 @@ class SearchResult:
     measures: dict[str, float] = field(default_factory=dict)
     pareto_front: list[dict[str, Any]] = field(default_factory=list)
     schedule: list[dict[str, Any]] = field(default_factory=list)
+    learned: Any = field(default=None, repr=False)
     cautions: list[str] = field(default_factory=list)
     run_url: str | None = None
     flow_run_url: str | None = None
@@ -67,6 +73,14 @@ class TuneResult(SearchResult):
     promoted: bool = False
     reason: str = "The study says `register: false`."
     notes: list[str] = field(default_factory=list)
+    nested_score: float | None = None
+    nested_scores: list[float] = field(default_factory=list)
+    optimism: float | None = None
+
+    def add_nested(self, scores: Sequence[float]) -> None:
+        if scores:
+            self.nested_scores, self.nested_score = list(scores), fmean(scores)
+            self.optimism = self.cv_score - self.nested_score
 
 
 @dataclass(kw_only=True)

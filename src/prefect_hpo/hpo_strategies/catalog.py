@@ -7,7 +7,14 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
-from prefect_hpo.hpo_strategies import early_stopping, evolution, model_based, plain
+from prefect_hpo.hpo_strategies import (
+    automatic,
+    early_stopping,
+    evolution,
+    gradient,
+    model_based,
+    plain,
+)
 from prefect_hpo.hpo_strategies.sampler import Sampler
 from prefect_hpo.hpo_strategies.strategy import FullBudget, Strategy
 from prefect_hpo.study.errors import InputError, unknown
@@ -15,7 +22,7 @@ from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
 
 ENTRY_POINT_GROUP = "prefect_hpo.strategies"
-DEFAULT_STRATEGY = "tpe"
+DEFAULT_STRATEGY = "auto"
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class Entry:
 @cache
 def catalog() -> dict[str, Entry]:
     entries = {}
-    for package in (plain, model_based, evolution, early_stopping):
+    for package in (automatic, plain, model_based, evolution, early_stopping, gradient):
         family = package.__name__.rpartition(".")[2].replace("_", " ")
         for name, (path, summary) in package.STRATEGIES.items():
             entries[name] = Entry(name, family, f"{package.__name__}.{path}", summary)

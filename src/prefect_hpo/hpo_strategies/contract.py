@@ -56,7 +56,11 @@ def _objective(space: Space, fails: Callable[[Job], bool] = lambda job: False) -
         base = float(((point - 0.3) ** 2).sum()) + 1 / job.budget
         losses = tuple(base + 0.01 * np.sin(seconds + f) for f in job.folds or range(FOLDS))
         size = 1 - float(point.sum()) / max(len(point), 1)
-        return Result(fmean(losses), losses, seconds, measures={"size": size})
+        gradient = {}
+        if rate := job.params.get("rate"):
+            unit = point[space.free.index("rate")]
+            gradient["rate"] = float(2 * (unit - 0.3) / (float(rate) * np.log(1e4)))
+        return Result(fmean(losses), losses, seconds, measures={"size": size}, gradient=gradient)
 
     return objective
 

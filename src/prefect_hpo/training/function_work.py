@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
+from prefect_hpo.study.errors import unknown
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.study.space import Space
 from prefect_hpo.training.work import Work
@@ -25,14 +26,23 @@ class FunctionWork(Work):
 
     def run(self, job: Job, checkpoint: Any) -> tuple[Result, Any]:
         state = {} if checkpoint is None else checkpoint
-        answers = []
+        answers, slopes = [], {}
         for fold in job.folds or (0,):
             offered = {"budget": job.budget, "checkpoint": state, "fold": fold}
             arguments = {name: offered[name] for name in self._taken}
-            answers.append(_numbers(self.objective(self.space.resolve(job.params), **arguments)))
+            answer = self.objective(self.space.resolve(job.params), **arguments)
+            if isinstance(answer, Mapping) and isinstance(answer.get("gradient"), Mapping):
+                answer = dict(answer)
+                slopes = self._slopes(answer.pop("gradient"))
+            answers.append(_numbers(answer))
         losses = tuple(answer.pop("value") for answer in answers)
-        result = Result(sum(losses) / len(losses), losses, measures=answers[-1])
+        result = Result(sum(losses) / len(losses), losses, measures=answers[-1], gradient=slopes)
         return result, state if "checkpoint" in self._taken else None
+
+    def _slopes(self, gradient: Mapping[str, Any]) -> dict[str, float]:
+        for name in gradient.keys() - self.space.dimensions.keys():
+            raise unknown("parameter in the gradient:", name, self.space.dimensions)
+        return {name: float(slope) for name, slope in gradient.items()}
 
 
 def _numbers(answer: Any) -> dict[str, float]:
