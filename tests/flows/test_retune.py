@@ -15,10 +15,13 @@ from prefect.blocks.system import Secret
 from prefect_hpo import InputError, status
 from prefect_hpo.flows import events, retune
 from prefect_hpo.flows.changes import count_changed
+from prefect_hpo.flows.conduct import conduct
 from prefect_hpo.flows.prefect_server import prefect_api, wait_for_api
 from prefect_hpo.flows.provenance import code_version, study_digest
 from prefect_hpo.flows.secret_blocks import load_secret
+from prefect_hpo.flows.summary import as_text
 from prefect_hpo.study.loading import load_study
+from prefect_hpo.tracking import turns
 
 QUICK = {"model": "linear", "strategy": "random", "cv": 2, "workers": 1, "budget": {"trials": 2}}
 
@@ -84,6 +87,16 @@ def test_small_changes_are_skipped_until_they_add_up(name, client, api, heard, t
     found = status(name)
     assert [run.decision for run in found.runs] == ["held", "held", "skipped", "skipped", "held"]
     assert (found.holds_in_a_row, found.champion_version, found.stale) == (3, None, False)
+
+
+def test_runs_do_not_pile_up_behind_one_that_is_waiting(name, heard):
+    with turns._lock(name, "next"):
+        result = conduct(
+            load_study("unread.csv", name=name, target="y"), pytest.fail, if_changed=True
+        )
+    assert (result.decision, result.rows) == ("skipped", None)
+    assert "already waiting" in as_text(result)
+    assert status(name).last_checked is None
 
 
 @pytest.mark.parametrize(
