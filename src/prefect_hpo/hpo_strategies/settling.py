@@ -41,7 +41,7 @@ class Settling:
         if ledger.problem.violation(ledger.outcome(other)):
             return True
         folds = sorted(trial.full_losses.keys() & other.full_losses.keys())
-        gains = [other.full_losses[fold] - trial.full_losses[fold] for fold in folds]
+        gains = [float(other.full_losses[fold] - trial.full_losses[fold]) for fold in folds]
         return fmean(gains) > (stdev(gains) if len(gains) > 1 else 0.0)
 
     def _share(self, job: Job) -> float:

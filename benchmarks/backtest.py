@@ -1,0 +1,221 @@
+"""Replays time-ordered tables period by period, and scores each champion on the period after.
+
+python -m benchmarks.backtest FOLDER --cache FOLDER
+
+The folder holds Parquet tables and a manifest.json that gives each one's name, file, target and
+time_column. Searches use the product's plans, splits, warm start and gate, in this process.
+"""
+
+import argparse
+import json
+import os
+import pickle
+import tempfile
+import time
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from mlflow.entities import Run, RunData, RunInfo, RunTag
+from sklearn.metrics import roc_auc_score, root_mean_squared_error
+from threadpoolctl import threadpool_limits
+
+from prefect_hpo.data.columns import conform
+from prefect_hpo.flows.plan import REMEMBERED_SEARCHES
+from prefect_hpo.flows.table_plan import TablePlan
+from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY
+from prefect_hpo.hpo_strategies.simulation import Simulation
+from prefect_hpo.registry.challenger import score_challenger
+from prefect_hpo.registry.champion import Champion
+from prefect_hpo.registry.gate import PROMOTING, Verdict, decide
+from prefect_hpo.registry.packaging import FittedModel
+from prefect_hpo.study.jobs import Result
+from prefect_hpo.study.loading import load_study
+from prefect_hpo.tracking.history import PastSearch
+
+PERIODS = 8
+LEAST_DISTINCT_TIMES = 100
+
+
+class PlanWithHistory(TablePlan):
+    """Takes the earlier searches from memory, where the product reads them from MLflow."""
+
+    def __init__(self, study, history):
+        self.history = history
+        super().__init__(study)
+
+
+class Replay:
+    """One table. Half of it is known at first, and the rest arrives in equal periods."""
+
+    def __init__(self, entry, arguments, strategy):
+        self.strategy = strategy
+        self.name, self.target, self.time = entry["name"], entry["target"], entry["time_column"]
+        self.arguments = arguments
+        table = pd.read_parquet(arguments.folder / entry["file"])
+        table = table.sort_values(self.time, kind="stable").reset_index(drop=True)
+        if table[self.time].nunique() < LEAST_DISTINCT_TIMES:
+            table[self.time] = np.arange(len(table))
+        self.table = table
+        self.cuts = np.linspace(len(table) // 2, len(table), PERIODS + 1).astype(int)
+        self.kept = np.unique(np.linspace(0, len(table) - 1, arguments.rows).astype(int))
+
+    def cached(self, compute, *key):
+        given = self.arguments
+        key = repr((self.name, given.rows, given.model, self.strategy, given.seed, *key))
+        path = given.cache / sha256(key.encode()).hexdigest()[:24]
+        if not path.exists():
+            path.write_bytes(pickle.dumps(compute()))
+        return pickle.loads(path.read_bytes())
+
+    def plan(self, period, history=(), **settings):
+        given = self.arguments
+        study = load_study(
+            self.table.iloc[self.kept[self.kept < self.cuts[period]]],
+            name=self.name,
+            target=self.target,
+            time=self.time,
+            model=given.model,
+            strategy=self.strategy,
+            seed=given.seed,
+            cv=3,
+            workers=1,
+            **settings,
+        )
+        return PlanWithHistory(study, list(history))
+
+    def search(self, plan, period):
+        """The finished simulation. Its clock counts the CPU seconds of the fits."""
+        checkpoints = {}
+
+        def fit(job):
+            began = time.process_time()
+            result, checkpoint = plan.work.run(job, pickle.loads(checkpoints[job.parent]))
+            return replace(result, seconds=time.process_time() - began), pickle.dumps(checkpoint)
+
+        def objective(job):
+            key = period, plan.study.holdout, job.params, job.budget, job.folds, job.parent
+            key += job.bars
+            result, checkpoints[job.number] = self.cached(lambda: fit(job), *key)
+            return Result(**vars(result))
+
+        checkpoints[None] = pickle.dumps(None)
+        return Simulation(plan.strategy, objective, plan.limits).run()
+
+    def refit(self, plan, ledger, rows):
+        stages = ledger.schedule(ledger.ranked()[0])
+        pickled, _ = self.cached(lambda: plan.work.refit(stages, rows), stages, rows.tolist())
+        return FittedModel.load(pickled).predictor
+
+    def loss(self, predictor, period):
+        """RMSE, or 1 - AUC, on every row of the period. With no model, a constant's."""
+        rows = self.table.iloc[self.cuts[period] : self.cuts[period + 1]]
+        if predictor is None:
+            known = self.table[self.target][: self.cuts[period]]
+            guess = np.full(len(rows), known.mean()) if known.nunique() > 2 else None
+            return 0.5 if guess is None else root_mean_squared_error(rows[self.target], guess)
+        encoded = predictor.encode(conform(rows, predictor.schema))
+        if predictor.labels is None:
+            return root_mean_squared_error(rows[self.target], predictor.respond("predict", encoded))
+        chances = predictor.respond("predict_proba", encoded)[:, 1]
+        return 1 - roc_auc_score(rows[self.target], chances)
+
+    def cold(self, period):
+        """A full search with no history and no holdout, whose winner trains on every row."""
+
+        def compute():
+            plan = self.plan(period, holdout=0, register=False)
+            searched = self.search(plan, period)
+            predictor = self.refit(plan, searched.ledger, plan.table.folds.split.search)
+            return {"loss": self.loss(predictor, period), "seconds": searched.now}
+
+        return self.cached(compute, "cold", period)
+
+    def retunes(self, **settings):
+        """For each period: the champion's loss, the search's seconds and the gate's decision."""
+        history, crowned, champion, served, first = [], [], None, None, None
+        for period in range(PERIODS):
+            known = [*crowned, *history[:REMEMBERED_SEARCHES], *history[-1:]]
+            plan = self.plan(period, {id(each): each for each in known}.values(), **settings)
+            searched, table = self.search(plan, period), plan.table
+            ledger, split = searched.ledger, table.folds.split
+            history.insert(0, as_history(plan, ledger))
+            scored = self.refit(plan, ledger, split.search)
+            verdict = Verdict("refreshed", "The gate is off.")
+            if not self.arguments.no_gate:
+                folds = [-loss for loss in ledger.outcome(ledger.ranked()[0]).fold_losses]
+                ours = score_challenger(
+                    scored, table.metric, split, table.rows, folds, table.dummy_scores
+                )
+                verdict = decide(ours, period, plan.study, champion and (lambda c=champion: c))
+            if verdict.promotes:
+                rows = np.arange(len(table.rows)) if plan.study.refits_all else split.search
+                lineages = table.lineage(split.search), table.lineage(rows)
+                champion, crowned = Champion(period, scored, conform, *lineages), history[:1]
+                served = self.refit(plan, ledger, rows)
+                first = first or served
+            yield {
+                "loss": self.loss(served, period),
+                "never": self.loss(first, period),
+                "seconds": searched.now,
+                "trials": len(ledger.trials),
+                "decision": verdict.decision,
+                "reason": verdict.reason,
+            }
+
+
+def as_history(plan, ledger):
+    info = RunInfo(plan.search_id, "0", "", "FINISHED", 0, 0, "active")
+    tags = [RunTag("hpo.best_trial", str(ledger.ranked()[0].number))]
+    return PastSearch(Run(info, RunData(tags=tags)), plan.header(), ledger)
+
+
+def summary(entry, arguments):
+    replay = Replay(entry, arguments, arguments.strategy)
+    baseline = Replay(entry, arguments, arguments.cold_strategy)
+    ours = pd.DataFrame(replay.retunes(refit=arguments.refit))
+    cold = pd.DataFrame(baseline.cold(period) for period in range(PERIODS))
+    if arguments.verbose:
+        print(ours.assign(cold=cold.loss, cold_seconds=cold.seconds).to_string(), flush=True)
+    return {
+        "table": replay.name,
+        "cold loss": cold.loss.mean(),
+        "retuned, % above": 100 * (ours.loss.mean() / cold.loss.mean() - 1),
+        "never retuned, % above": 100 * (ours.never.mean() / cold.loss.mean() - 1),
+        # The first search has no history, so it is a cold one on both sides.
+        "search time, %": 100 * ours.seconds[1:].sum() / cold.seconds[1:].sum(),
+        "trials": ours.trials[1:].mean(),
+        "promotions": ours.decision.isin(PROMOTING).sum(),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--cache", type=Path, required=True, help="keeps fits between runs")
+    parser.add_argument("--rows", type=int, default=3000, help="training rows, evenly thinned")
+    parser.add_argument("--model", default="lightgbm")
+    parser.add_argument("--strategy", default=DEFAULT_STRATEGY)
+    parser.add_argument("--cold-strategy", default="tpe")
+    parser.add_argument("--no-gate", action="store_true", help="promote every winner")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--refit", choices=["scored", "all"])
+    parser.add_argument("--tables", nargs="*")
+    parser.add_argument("--verbose", action="store_true", help="show each period")
+    arguments = parser.parse_args()
+    arguments.cache.mkdir(parents=True, exist_ok=True)
+    manifest = json.loads((arguments.folder / "manifest.json").read_bytes())
+    wanted = arguments.tables or [each["name"] for each in manifest if each["time_column"]]
+    with tempfile.TemporaryDirectory() as home, threadpool_limits(1):
+        # LightGBM counts cores through joblib, and its idle threads would be counted as work.
+        os.environ.update(PREFECT_HPO_HOME=home, LOKY_MAX_CPU_COUNT="1")
+        results = pd.DataFrame(summary(e, arguments) for e in manifest if e["name"] in wanted)
+    results = results.set_index("table").astype(float)
+    results.loc["mean"] = results.drop(columns="cold loss").mean()
+    print(results.to_string(float_format="{:.4g}".format))
+
+
+if __name__ == "__main__":
+    main()
