@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from prefect_hpo.flows.run_page import RunPage
+from prefect_hpo.flows.run_page import RunPage, planned_trials
 from prefect_hpo.hpo_strategies.search import Search
 from prefect_hpo.study.durations import in_words
 from prefect_hpo.tracking.journal import Header
@@ -19,17 +19,17 @@ LONGEST_SILENCE_SECONDS = 30.0
 
 
 def status_line(search: Search, header: Header) -> str:
-    ledger, elapsed = search.ledger, search.elapsed
+    ledger, elapsed, planned = search.ledger, search.elapsed, planned_trials(search)
     done = len({job.trial for job in list(ledger.jobs.values()) if job.number in ledger.results})
-    parts = [f"{done}/{header.trials} trials" if header.trials else f"{done} trials"]
+    parts = [f"{done}/{planned} trials" if planned else f"{done} trials"]
     parts += [
         f"{ledger.counts[state]} {state}" for state in ("pruned", "failed") if ledger.counts[state]
     ]
     if (leader := ledger.leader) is not None:
         parts.append(f"best {header.metric} {header.sign * (ledger.outcome(leader).loss or 0):.5g}")
     left = [] if search.limits.timeout is None else [search.limits.timeout - elapsed]
-    if header.trials and done:
-        left.append(elapsed * (header.trials / done - 1))
+    if planned and done:
+        left.append(elapsed * (planned / done - 1))
     parts.append(f"{in_words(elapsed)} gone")
     if left and ledger.end_reason is None:
         parts.append(f"about {in_words(max(min(left), 0))} left")

@@ -1,5 +1,6 @@
 """Shows a running search on Prefect's run page: a progress bar, and the leaderboard."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -23,12 +24,19 @@ LONGEST_LAST_UPDATE_SECONDS = 5.0
 LEADERS = 10
 
 
-def percent_done(search: Search, header: Header) -> float:
+def planned_trials(search: Search) -> int | None:
+    """The trial budget, or the size of a grid or list if that is less."""
+    counts = search.problem.trials, getattr(search.strategy.sampler, "size", None)
+    planned = min(filter(None, counts), default=None)
+    return planned and max(planned, len(search.ledger.trials))
+
+
+def percent_done(search: Search) -> float:
     """By the limit that is nearest its end. Only a search that has ended is at 100."""
     if search.ledger.end_reason is not None:
         return 100.0
-    by_trials = len(search.ledger.closed) / header.trials if header.trials else 0.0
-    by_time = search.elapsed / search.limits.timeout if search.limits.timeout else 0.0
+    by_trials = len(search.ledger.closed) / (planned_trials(search) or math.inf)
+    by_time = search.elapsed / (search.limits.timeout or math.inf)
     return min(round(100 * max(by_trials, by_time), 1), 99.0)
 
 
@@ -59,7 +67,7 @@ class RunPage:
             pause = max(UPDATE_SECONDS, PAUSE_PER_SECOND_OF_WORK * (time.thread_time() - began))
 
     def _update(self, client: SyncPrefectClient) -> None:
-        status, percent = escape(self._status()), percent_done(self._search, self._header)
+        status, percent = escape(self._status()), percent_done(self._search)
         # A search that ends before the first update needs no bar.
         if percent < 100 or self._artifacts:
             self._show(client, "progress", "progress", percent, status)

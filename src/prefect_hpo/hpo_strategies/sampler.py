@@ -22,6 +22,7 @@ class Sampler(ABC):
 
     stateful: ClassVar[bool] = False
     bounded: ClassVar[bool] = False
+    size: int | None = None  # The trials that a bounded sampler will run, for showing progress.
 
     class Options(Settings):
         pass

@@ -42,6 +42,7 @@ class Grid(Sampler):
         grid = Space(axes, conditions)
         _refuse_if_too_large(grid.size)
         points = list(grid.every_point())
+        self.size = len(points)
         order = np.random.default_rng(problem.seed).permutation(len(points))
         self._left = (points[index] for index in order)
 

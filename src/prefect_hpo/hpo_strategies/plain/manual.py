@@ -14,6 +14,7 @@ class Manual(Sampler):
 
     def __init__(self, problem: Problem, options: Settings) -> None:
         super().__init__(problem, options)
+        self.size = len(problem.starts)
         if not problem.starts:
             raise InputError(
                 "The manual strategy has nothing to try. List configurations under `start`, "

@@ -9,10 +9,10 @@ from prefect_hpo.study.dimensions import Dimension, Range
 from prefect_hpo.tracking.report.standings import Standings, design
 from prefect_hpo.tracking.report.text import shown
 
-AT_EDGE = 0.02
+AT_EDGE = 0.05
 NEAR_EDGE = 0.1
 LEAST_TRIALS = 8
-LUCK = 0.005
+LUCK = 0.01
 
 
 def edge_cautions(standings: Standings) -> list[str]:

@@ -20,6 +20,7 @@ MOST_LINES = 150
 MOST_LABELS = 8
 SHADES = 5
 LEAST_TRIALS = 3
+TRIALS_FOR_SURE_SHARES = 40
 
 
 def importance(standings: Standings, shares: dict[str, float], is_alone: bool) -> Picture | None:
@@ -43,6 +44,8 @@ def importance(standings: Standings, shares: dict[str, float], is_alone: bool) -
         "Each parameter's share in explaining the order of the trials, by a forest fitted to "
         f"{standings.cohort.basis}."
     )
+    if len(standings.cohort.trials) < TRIALS_FOR_SURE_SHARES:
+        caption += " From so few, it is only a hint."
     return canvas.finished(axes, "Parameter importance", caption)
 
 
