@@ -65,3 +65,23 @@ def prefect_client(shared_home):
     with SyncPrefectClient(server.api_url) as connected:
         yield connected
     server.leave()
+
+
+@pytest.fixture
+def simulated(monkeypatch, shared_home):
+    """Runs FlowSearchCV's real plan, loop and fits in this process, for tests that fit hundreds."""
+    from types import SimpleNamespace
+
+    from helpers import simulate
+
+    from prefect_hpo.flows import api
+    from prefect_hpo.flows.running import _require_a_winner
+    from prefect_hpo.flows.strategy_flows import make_plan
+
+    def run_study(study, progress):
+        ledger = simulate(plan := make_plan(study))
+        _require_a_winner(plan, ledger)
+        best, candidates = ledger.ranked()[0].number, plan.candidates(ledger)
+        return SimpleNamespace(strategy=plan.strategy_name, best_trial=best, candidates=candidates)
+
+    monkeypatch.setattr(api, "run_study", run_study)

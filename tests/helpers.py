@@ -61,3 +61,18 @@ def plan_for(table, **options):
 
     defaults = {"name": "planned", "target": "target", "strategy": "random"}
     return make_plan(load_study(table, **{**defaults, **options}))
+
+
+def simulate(plan):
+    """The ledger of a plan's search, with its fits run in this process."""
+    from prefect_hpo.hpo_strategies.simulation import Simulation
+    from prefect_hpo.study.jobs import Result
+    from prefect_hpo.training.worker import describe_error
+
+    def fit(job):
+        try:
+            return plan.work.run(job, None)[0]
+        except Exception as error:
+            return Result(error=describe_error(error))
+
+    return Simulation(plan.strategy, fit).run().ledger

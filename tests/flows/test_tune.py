@@ -7,6 +7,7 @@ import threading
 import time
 import urllib.request
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -40,7 +41,8 @@ def pipeline():
     columns = make_column_transformer(
         (Centre(), ["age", "spend"]), (OneHotEncoder(handle_unknown="ignore"), ["plan"])
     )
-    return make_pipeline(columns, FunctionTransformer(lambda x: np.tanh(x / 30)), LogisticRegression())
+    squash = FunctionTransformer(lambda x: np.tanh(x / 30))
+    return make_pipeline(columns, squash, LogisticRegression())
 """
 PLAIN_MLFLOW = """
 import json, sys
@@ -185,3 +187,19 @@ def test_a_model_that_cannot_be_saved_is_refused_before_the_search(name, client)
         tune(table, name=name, target="y", model=Locking())
 
     assert client.get_experiment_by_name(name) is None
+
+
+@pytest.mark.parametrize("preset", ["lightgbm", "xgboost"])
+def test_a_boosting_library_works_through_to_the_scoring_server(name, client, tmp_path, preset):
+    from mlflow.artifacts import download_artifacts
+    from mlflow.pyfunc import load_model, scoring_server
+
+    result = tune(churn_table(), name=name, target="churn", model=preset, trials=2, cv=2, workers=1)
+
+    source = client.get_model_version(name, result.version).source
+    folder = download_artifacts(source, dst_path=str(tmp_path), tracking_uri=result.tracking_uri)
+    model = load_model(folder)
+    body, schema = json.dumps({"dataframe_records": RAW_ROWS}), model.metadata.get_input_schema()
+    answer = scoring_server.invocations(body, "application/json", model, schema)
+    assert json.loads(answer.response)["predictions"][:2] == ["Yes", "No"]
+    assert preset in (Path(folder) / "requirements.txt").read_text()

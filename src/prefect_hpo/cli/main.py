@@ -12,6 +12,7 @@ import typer
 from prefect_hpo.cli import (
     compare,
     deploy,
+    outcome,
     predict,
     promote,
     resume,
@@ -43,6 +44,7 @@ for command in (
     serve.serve,
     deploy.deploy,
     compare.compare,
+    outcome.outcome,
     strategies.strategies,
     ui.ui,
 ):

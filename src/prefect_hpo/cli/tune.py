@@ -23,6 +23,12 @@ def tune(
     task: Annotated[str | None, Option(help="binary, multiclass or regression.")] = None,
     time: Annotated[str | None, Option(metavar="COL", help="Train on the past only.")] = None,
     group: Annotated[str | None, Option(metavar="COL", help="Keep groups on one side.")] = None,
+    nested: Annotated[
+        int | None, Option(metavar="K", help="Estimate the score by nested cross-validation.")
+    ] = None,
+    alternatives: Annotated[
+        int | None, Option(metavar="N", help="Also report N distinct near-best configurations.")
+    ] = None,
     read: options.Read = None,
     if_changed: Annotated[
         bool, Option("--if-changed", help="Skip if the study and 98% of the rows are unchanged.")
@@ -53,6 +59,8 @@ def tune(
             task=task,
             time=time,
             group=group,
+            nested=nested,
+            alternatives=alternatives,
             read=options.read_settings(read),
         )
         result = api.run_study(study, progress=True, if_changed=if_changed)

@@ -35,6 +35,8 @@ def split_rows(dataset: Dataset, identities: Any, study: Study) -> Split:
     units = _units(dataset, identities)
     rows = np.arange(len(dataset))
     gap = _gap(study.data.gap or 0.0, dataset)
+    if study.outer_fold is not None:
+        return Split(*study.outer_fold, units, gap)
     if study.holdout == 0:
         return Split(rows, rows[:0], units, gap)
     if dataset.times is None:

@@ -1,4 +1,4 @@
-"""`tune` and `minimize`: a whole search from one call."""
+"""`tune`, `minimize` and `outcome`: a whole search from one call."""
 
 import sys
 import time
@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any, cast
 
 from prefect_hpo.flows.beginnings import keeping_study
+from prefect_hpo.flows.outcome_result import OutcomeResult
 from prefect_hpo.flows.prefect_server import prefect_api
 from prefect_hpo.flows.results import MinimizeResult, SearchResult, TuneResult
 from prefect_hpo.flows.summary import as_text
 from prefect_hpo.study.loading import load_function_study, load_study
+from prefect_hpo.study.outcome import load_outcome
 from prefect_hpo.study.schema import FunctionStudy, Study
 
 
@@ -44,6 +46,15 @@ def minimize(
     return cast(MinimizeResult, _run_and_sum_up(study, progress))
 
 
+def outcome(model: Any, *, progress: bool = True, **options: Any) -> OutcomeResult:
+    """Search for good and different inputs of a registered model, near the `reference` rows.
+
+    `model` is the model's name, an outcome file or its contents. `options` are that file's keys,
+    as in `outcome("churn", reference=frame, label="Yes", goal="minimize", freeze={"age": 40})`.
+    """
+    return cast(OutcomeResult, _run_and_sum_up(load_outcome(model, **options), progress))
+
+
 def _run_and_sum_up(study: Study | FunctionStudy, progress: bool) -> SearchResult:
     result = run_study(study, progress=progress)
     if progress:
@@ -55,8 +66,10 @@ def search_with(
     plan: Any, progress: bool, on_begun: Callable[[], None] = lambda: None
 ) -> SearchResult:
     from prefect_hpo.flows.calling import call_flow
+    from prefect_hpo.flows.nested import add_nested_scores
     from prefect_hpo.flows.session import open_session
 
+    add_nested_scores(plan, shows_progress=progress)
     with open_session(plan, shows_progress=progress) as session:
         on_begun()
         return call_flow(session)

@@ -33,6 +33,7 @@ class SearchResult:
     seconds: float
     measures: dict[str, float] = field(default_factory=dict)
     pareto_front: list[dict[str, Any]] = field(default_factory=list)
+    alternatives: list[dict[str, Any]] = field(default_factory=list)
     schedule: list[dict[str, Any]] = field(default_factory=list)
     learned: Any = field(default=None, repr=False)
     cautions: list[str] = field(default_factory=list)

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
@@ -11,15 +12,17 @@ from prefect import get_run_logger
 
 from prefect_hpo import tasks
 from prefect_hpo.flows import remains
+from prefect_hpo.flows.alternatives import log_alternatives
 from prefect_hpo.flows.beginnings import resume_command
+from prefect_hpo.flows.plan import Plan
 from prefect_hpo.flows.progress import Progress
 from prefect_hpo.flows.recording import prefect_answers, wait_until_recorded
 from prefect_hpo.flows.results import SearchResult
-from prefect_hpo.flows.review import review, unfinished
+from prefect_hpo.flows.review import unfinished
 from prefect_hpo.flows.session import Session, wording_a_full_disk
 from prefect_hpo.hpo_strategies.loop import run_loop
 from prefect_hpo.hpo_strategies.search import Search
-from prefect_hpo.study.errors import SearchError
+from prefect_hpo.study.errors import SearchError, TrialsFailedError
 from prefect_hpo.study.ledger import Ledger
 from prefect_hpo.tasks.steps import TaskSteps
 from prefect_hpo.tracking.journal import Journal
@@ -29,8 +32,14 @@ from prefect_hpo.tracking.run_writer import RunWriter
 from prefect_hpo.tracking.store import public_uri
 from prefect_hpo.training.pool import LocalPool
 
+Loop = Callable[[Search, LocalPool], object]
 
-def run_search(session: Session) -> SearchResult:
+
+def run_tasks(search: Search, pool: LocalPool) -> object:
+    return run_loop(search, TaskSteps(search, pool))
+
+
+def run_search(session: Session, loop: Loop = run_tasks) -> SearchResult:
     plan, pool, folder = session.plan, session.pool, session.folder
     flow_run_id, attempt = session.note_flow_run()
     remains.close_flow_runs_in(folder)
@@ -48,10 +57,11 @@ def run_search(session: Session) -> SearchResult:
         try:
             with wording_a_full_disk(folder):
                 with Progress(search, journal.header, shown=session.shows_progress):
-                    last_round = run_loop(search, TaskSteps(search, pool))
+                    last_round = loop(search, pool)
+                    search.end()
                 pool.free(search.held_checkpoints())
                 session.is_hopeless = not search.ledger.ranked()
-                _require_a_winner(search.ledger)
+                _require_a_winner(plan, search.ledger)
                 return _finish(session, writer, last_round)
         except BaseException as error:
             # Prefect waits for running tasks before it leaves the flow, and they wait for workers.
@@ -110,8 +120,9 @@ def _finish(session: Session, writer: RunWriter, after: object) -> SearchResult:
     def finish() -> SearchResult:
         result = plan.finish(session.pool, writer, writer.ledger, after)
         writer.name_winner(result.best_trial, result.best_params)
+        log_alternatives(writer, result.alternatives)
         session.lost_prefect = session.lost_prefect or not prefect_answers(patient=True)
-        write_up, in_prefect = review(writer, result, plan.evidence), not session.lost_prefect
+        write_up, in_prefect = plan.write_up(writer, result), not session.lost_prefect
         last_step = plan.evidence.last_step or after
         state = tasks.report(writer, write_up, last_step, in_prefect=in_prefect, return_state=True)
         if in_prefect:
@@ -139,7 +150,7 @@ def _say(session: Session, warning: str) -> None:
         print(warning, file=sys.stderr)
 
 
-def _require_a_winner(ledger: Ledger) -> None:
+def _require_a_winner(plan: Plan, ledger: Ledger) -> None:
     if ledger.ranked():
         return
     if ledger.leader is not None:
@@ -154,4 +165,9 @@ def _require_a_winner(ledger: Ledger) -> None:
         raise SearchError("No trial finished in time. Raise the timeout, or use a quicker model.")
     cause, _ = Counter(error.partition("\n\n")[0] for error in errors).most_common(1)[0]
     which = "Every trial" if len(errors) == len(ledger.trials) else "No trial finished, and some"
-    raise SearchError(f"{which} failed ({len(errors)} in all). The commonest cause:\n{cause}")
+    failure = TrialsFailedError(
+        f"{which} failed ({len(errors)} in all). The commonest cause:\n{cause}"
+    )
+    full = ledger.problem.resource.high
+    failure.failed = [(plan.own_params(t.params, full), t.error) for t in ledger.closed if t.error]
+    raise failure

@@ -1,6 +1,6 @@
 """A named Prefect flow for each strategy."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from prefect import Flow, flow
@@ -9,35 +9,60 @@ from prefect.exceptions import Abort
 from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 
+from prefect_hpo.flows.estimator_plan import EstimatorPlan
 from prefect_hpo.flows.function_plan import FunctionPlan
 from prefect_hpo.flows.plan import Plan
-from prefect_hpo.flows.results import SearchResult
-from prefect_hpo.flows.running import run_search
+from prefect_hpo.flows.results import SearchResult, TuneResult
+from prefect_hpo.flows.running import Loop, run_search, run_tasks
 from prefect_hpo.flows.session import Session, open_session
 from prefect_hpo.hpo_strategies.catalog import find, split_spec
 from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.loading import load_study
+from prefect_hpo.study.outcome import Outcome
 from prefect_hpo.study.schema import FunctionStudy, Study
+from prefect_hpo.training.estimator_work import CrossValidation
 
 
 def make_plan(study: Study | FunctionStudy) -> Plan:
     from prefect_hpo.flows.gradient_plans import gradient_plan
 
+    if isinstance(study, FunctionStudy) and isinstance(study.objective, Outcome):
+        from prefect_hpo.flows.outcome_plan import OutcomePlan
+
+        return OutcomePlan(study)
     if (plan := gradient_plan(study)) is not None:
         return plan
     if isinstance(study, FunctionStudy):
-        return FunctionPlan(study)
+        is_estimator = isinstance(study.objective, CrossValidation)
+        return (EstimatorPlan if is_estimator else FunctionPlan)(study)
     from prefect_hpo.flows.table_plan import TablePlan
 
     return TablePlan(study)
 
 
-def search_in_flow(plan: Plan) -> SearchResult:
+def search_in_flow(plan: Plan, loop: Loop = run_tasks) -> SearchResult:
+    from prefect_hpo.flows.nested import add_nested_scores
+
+    add_nested_scores(plan)
     with open_session(plan) as session:
-        return run_search(session)
+        return run_search(session, loop)
 
 
-def _run_for_caller(session: Session) -> SearchResult:
+def tune_with(loop: Loop, study: Any, **options: Any) -> TuneResult:
+    """`tune` within the calling flow, with `loop(search, pool)` in place of the built-in loop.
+
+    The loop calls the tasks in `prefect_hpo.tasks`, and any of its own. What it returns is the
+    upstream of the final fit. `study` and `options` are as for `tune`.
+    """
+    from prefect_hpo.flows.conduct import conduct
+
+    if FlowRunContext.get() is None:
+        raise InputError("tune_with runs inside a flow. Call it from one, or use tune.")
+    require_threads()
+    return conduct(load_study(study, **options), partial(search_in_flow, loop=loop))
+
+
+def run_for_caller(session: Session) -> SearchResult:
     try:
         session.outcome = result = run_search(session)
     except BaseException as error:
@@ -54,7 +79,7 @@ def strategy_flow(name: str) -> Flow[..., SearchResult]:
     def search(study: Any) -> SearchResult:
         require_threads()
         if isinstance(study, Session):
-            return _run_for_caller(study)
+            return run_for_caller(study)
         from prefect_hpo.flows.conduct import conduct
 
         return conduct(_with_strategy(study, name), search_in_flow, unattended=True)
@@ -65,7 +90,7 @@ def strategy_flow(name: str) -> Flow[..., SearchResult]:
     return flow(
         name=f"hpo-{name.replace('_', '-')}",
         description=f"{find(name).summary}. `study` is a study file's path, or its contents.",
-        flow_run_name=_run_name,
+        flow_run_name=run_name,
         persist_result=False,
         validate_parameters=False,
     )(search)
@@ -78,7 +103,7 @@ def _with_strategy(source: Any, name: str) -> Study:
     return study if is_same else study.model_copy(update={"strategy": name})
 
 
-def _run_name() -> str:
+def run_name() -> str:
     study = flow_run.get_parameters().get("study")
     if isinstance(study, Session):
         study.note_flow_run()  # Prefect asks for the name before it marks the run as running.

@@ -4,6 +4,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from prefect_hpo.flows import links
+from prefect_hpo.flows.outcome_result import OutcomeResult
 from prefect_hpo.flows.results import MinimizeResult, SearchResult, SkippedResult, TuneResult
 from prefect_hpo.study.durations import in_words
 from prefect_hpo.tracking.report.text import REPORT_NAME, Table, counted, escape, pairs, shorten
@@ -19,6 +20,7 @@ MOST_FRONT_TRIALS = 20
 _STOPS = {
     "trials": "the trial budget was used",
     "exhausted": "nothing was left to try",
+    "left": "the flow's own loop ended",
     "timeout": "time ran out",
     "patience": "the score stopped improving",
     "settled": "gains on earlier winners were within noise (`short_retunes: false` searches on)",
@@ -44,11 +46,18 @@ def _winner(result: SearchResult) -> Rows:
             ("Best model", f"{result.best_model} with {params}"),
             ("Search score", f"{result.cv_score:.5g} {result.metric}, by cross-validation"),
         ]
+        if outer := result.nested_scores:
+            spread = f"{len(outer)} outer folds, from {_span((min(outer), max(outer)))}"
+            optimism = f"the search score's optimism is {result.optimism:+.3g}"
+            rows.append(("Nested score", f"{result.nested_score:.5g} over {spread}; {optimism}"))
     if result.measures:
         rows.append(("Measures", pairs(result.measures)))
     if front := [str(point["trial"]) for point in result.pareto_front]:
         more = f" and {rest} more" if (rest := len(front[MOST_FRONT_TRIALS:])) else ""
         rows.append(("Pareto front", f"trials {', '.join(front[:MOST_FRONT_TRIALS])}{more}"))
+    for rank, each in enumerate(result.alternatives, 1):
+        score = f"{each.get('score', each.get('value')):.5g} in trial {each['trial']}"
+        rows.append((f"Alternative {rank}", f"{score}, with {pairs(each['params'])}"))
     return rows
 
 
@@ -100,6 +109,8 @@ def _next_steps(result: SearchResult) -> Rows:
 def as_text(result: SearchResult) -> str:
     if isinstance(result, SkippedResult):
         rows = [("Decision", "skipped"), ("Why", result.reason)]
+    elif isinstance(result, OutcomeResult):
+        rows = result.facts() + [("Check", caution) for caution in result.cautions]
     else:
         rows = [_trials(result)]
         if isinstance(result, MinimizeResult):
@@ -109,7 +120,8 @@ def as_text(result: SearchResult) -> str:
         rows += [("Report", gap) for gap in result.report_gaps]
     rows += _next_steps(result)
     width = max(len(title) for title, _ in rows)
-    return "\n".join(f"{title:<{width}}  {text}" for title, text in rows)
+    table = f"{result.aligned()}\n\n" if isinstance(result, OutcomeResult) else ""
+    return table + "\n".join(f"{title:<{width}}  {text}" for title, text in rows)
 
 
 def headline(result: SearchResult) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """The plan for tuning a model on a table."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -51,6 +52,7 @@ class TablePlan(Plan):
     sign = -1
     study: Study
     work: TableWork
+    nested_scores: Sequence[float] = ()
     _identity_is_sure = True
 
     def __init__(self, study: Study) -> None:
@@ -243,12 +245,13 @@ class TablePlan(Plan):
             cv_score=-(ledger.outcome(best).loss or 0.0),
             notes=table.notes,
         )
+        result.add_nested(self.nested_scores)
         if len(split.holdout):
             defaults.add_to(result, challenger)
         low, high = result.holdout_interval or (None, None)
         scores = ("cv_score", "holdout_score", "dummy_score", "default_score", "champion_score")
         writer.annotate(
-            {name: getattr(result, name) for name in scores}
+            {name: getattr(result, name) for name in (*scores, "nested_score", "optimism")}
             | {"holdout_low": low, "holdout_high": high},
             tags={
                 f"hpo.{name}": getattr(result, name) for name in ("decision", "reason", "version")

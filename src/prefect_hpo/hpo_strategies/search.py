@@ -185,7 +185,7 @@ class Search:
     def end(self) -> None:
         with self._lock:
             if self.ledger.end_reason is None:
-                self._commit(Ended(self._stop_reason or self._natural_end(), self.elapsed))
+                self._commit(Ended(self._stop_reason or "left", self.elapsed))
 
     @property
     def stop_reason(self) -> str | None:

@@ -1,6 +1,6 @@
 """The two ways a job ends badly, and helpers that word the message."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from pydantic import ValidationError
@@ -14,6 +14,12 @@ class InputError(ValueError):
 
 class SearchError(RuntimeError):
     """The input was accepted, but the job could not be finished."""
+
+
+class TrialsFailedError(SearchError):
+    """No trial gave a score. `failed` pairs each one's parameters with its error."""
+
+    failed: Sequence[tuple[dict[str, object], str]] = ()
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:

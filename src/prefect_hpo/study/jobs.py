@@ -1,6 +1,7 @@
 """What passes between a strategy and the workers, and the events that record it."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from prefect_hpo.study.space import Params
 
@@ -36,6 +37,7 @@ class Result:
     A job that `lost` its race has only its first folds. `screens` are losses on samples of the
     first fold's rows. `chosen` holds parameters that training settled, such as an iteration count.
     `gradient` holds the loss's slope in each parameter, where that is known.
+    `details` is plain data for the plan to read after the search.
     """
 
     loss: float | None = None
@@ -49,6 +51,7 @@ class Result:
     screens: tuple[float, ...] = ()
     chosen: Params = field(default_factory=dict)
     gradient: dict[str, float] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

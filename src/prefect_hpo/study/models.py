@@ -1,6 +1,6 @@
 """The study's models, from presets, import paths or objects, and the one space over them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
@@ -144,12 +144,15 @@ def build_models(
     return ModelChoice(models)
 
 
-def with_space(model: Model, spec: Mapping[str, Any]) -> Model:
-    known = model.estimator.get_params()
-    for name in spec:
+def require_parameters(model: str, known: Collection[str], searched: Collection[str]) -> None:
+    for name in searched:
         # A step that the space replaces has parameters that the present one may lack.
-        if name not in known and not any(name.startswith(f"{step}__") for step in spec):
-            raise unknown(f"parameter of {model.name}:", name, known)
+        if name not in known and not any(name.startswith(f"{step}__") for step in searched):
+            raise unknown(f"parameter of {model}:", name, known)
+
+
+def with_space(model: Model, spec: Mapping[str, Any]) -> Model:
+    require_parameters(model.name, model.estimator.get_params(), spec)
     return replace(model, space=parse_space(spec, model.defaults), has_default_space=False)
 
 

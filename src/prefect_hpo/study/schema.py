@@ -88,6 +88,7 @@ class SearchSettings(Settings):
     precedents: list[PrecedentSource] = []
     objectives: Names = []
     constraints: dict[str, float] = {}
+    alternatives: PositiveInt | None = Field(None, description="Distinct near-best ones to report")
     budget: Budget = Budget()
     workers: PositiveInt | None = Field(None, description="By default one per core")
     worker_memory: ByteSize | None = Field(None, description="Each worker's limit, such as 4GB")
@@ -130,6 +131,25 @@ class Study(SearchSettings):
     margin: float = Field(0.0, ge=0, description="The gain that `better` must clearly exceed")
     short_retunes: bool = Field(True, description="A retune stops once gains are within noise")
     schedule: Schedule | None = None
+    nested: Any = Field(None, description="Outer folds of a nested cross-validation")
+    _outer_fold: tuple[Any, Any] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nested_only_estimates(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("nested") is not None:
+            return {"register": False, "warm_start": False, **given}
+        return given
+
+    @property
+    def outer_fold(self) -> tuple[Any, Any] | None:
+        """The rows that an inner search has, and those that stand in for its holdout."""
+        return self._outer_fold
+
+    def within(self, outer_fold: tuple[Any, Any]) -> Self:
+        inner = self.model_copy()
+        inner._outer_fold = outer_fold
+        return inner
 
     @property
     def refits_all(self) -> bool:
@@ -141,8 +161,9 @@ class Study(SearchSettings):
 
     @model_validator(mode="after")
     def _check_splits(self) -> Self:
-        if not hasattr(self.cv, "get_n_splits") and not (type(self.cv) is int and self.cv >= 2):
-            raise ValueError("cv must be a number of folds, 2 or more, or a splitter object.")
+        for key, cv in {"cv": self.cv, "nested": 2 if self.nested is None else self.nested}.items():
+            if not hasattr(cv, "get_n_splits") and not (type(cv) is int and cv >= 2):
+                raise ValueError(f"{key} must be a number of folds, 2 or more, or a splitter.")
         if isinstance(self.holdout, str):
             if self.data.time is None or to_seconds(self.holdout) <= 0:
                 raise ValueError("holdout is a share such as 0.2 or, with data.time, a span.")

@@ -35,7 +35,7 @@ def as_tags(values: Mapping[str, object]) -> list[RunTag]:
 
 
 def score_key(header: Header) -> str:
-    return "score" if header.kind == "table" else "value"
+    return "score" if header.sign < 0 else "value"
 
 
 def milliseconds(header: Header, at: float) -> int:

@@ -1,0 +1,1 @@
+"""What orchestration costs, beside a flow glued together by hand."""

@@ -1,0 +1,97 @@
+"""Jobs that cross-validate an estimator on whatever input scikit-learn's own searches take."""
+
+import math
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.model_selection._validation import _fit_and_score
+
+from prefect_hpo.study.jobs import Job, Result
+from prefect_hpo.study.space import Params, Space
+from prefect_hpo.training.work import Work
+
+BRANCH = "subspace"
+_KEPT = ("test_scores", "train_scores", "fit_time", "score_time")
+
+
+@dataclass
+class CrossValidation:
+    """`splits` may hold repeats after the first `folds`. `metric` picks among several scorers."""
+
+    estimator: Any
+    x: Any
+    y: Any
+    splits: list[Any]
+    folds: int
+    metric: str
+    arguments: dict[str, Any]
+
+    def __call__(self, params: dict[str, Any], fold: int) -> dict[str, Any]:
+        """One fit and its scores, by the function that GridSearchCV uses."""
+        train, test = self.splits[fold % len(self.splits)]
+        outcome: dict[str, Any] = _fit_and_score(
+            clone(self.estimator),
+            self.x,
+            self.y,
+            train=train,
+            test=test,
+            parameters=params,
+            verbose=0,
+            return_times=True,
+            **self.arguments,
+        )
+        return outcome
+
+    def score(self, outcome: dict[str, Any]) -> float:
+        scores = outcome["test_scores"]
+        if not isinstance(scores, dict):
+            return float(scores)
+        return float(scores.get(self.metric, next(iter(scores.values()))))
+
+
+def own_names(space: Space, params: Params) -> dict[str, Any]:
+    """The arguments for `set_params`. In a list of spaces, names end in their space's number."""
+    resolved = space.resolve(params)
+    if BRANCH not in resolved:
+        return resolved
+    return {name.rpartition(" ")[0]: value for name, value in resolved.items() if name != BRANCH}
+
+
+@dataclass
+class EstimatorWork(Work):
+    """With `by_folds`, a job's budget is its number of folds. A checkpoint holds their outcomes."""
+
+    validation: CrossValidation
+    space: Space
+    by_folds: bool
+
+    def run(self, job: Job, checkpoint: Any) -> tuple[Result, Any]:
+        folds = job.folds or range(job.budget if self.by_folds else self.validation.folds)
+        outcomes, bars = dict(checkpoint or {}), iter(job.bars)
+        for fold in folds:
+            if fold not in outcomes:
+                outcomes[fold] = self.validation(own_names(self.space, job.params), fold)
+            result = self._result({each: outcomes[each] for each in folds if each in outcomes})
+            bar = next(bars, None)
+            if fold != folds[-1] and bar is not None and (result.loss or 0.0) > bar:
+                return replace(result, lost=result.error is None), None
+        return result, outcomes if self.by_folds else None
+
+    def _result(self, outcomes: dict[int, dict[str, Any]]) -> Result:
+        details = {
+            str(fold): {key: _plain(outcome[key]) for key in _KEPT if key in outcome}
+            for fold, outcome in outcomes.items()
+        }
+        losses = tuple(-self.validation.score(outcome) for outcome in outcomes.values())
+        if all(map(math.isfinite, losses)):
+            return Result(fmean(losses), losses, details=details)
+        trace = next((each["fit_error"] for each in outcomes.values() if each["fit_error"]), None)
+        cause = trace.strip().rpartition("\n  ")[2].partition("\n")[2] if trace else ""
+        error = f"{cause}\n\n{trace}" if trace else "The score is not a finite number."
+        return Result(error=error, details=details)
+
+
+def _plain(scores: Any) -> Any:
+    return {k: float(v) for k, v in scores.items()} if isinstance(scores, dict) else float(scores)
