@@ -1,4 +1,4 @@
-"""Prefect flows: `retune`, and one for each strategy, as in `prefect_hpo.flows.asha`."""
+"""Prefect flows: `retune`, `outcome`, and one for each strategy, as in `prefect_hpo.flows.asha`."""
 
 from typing import Any
 
@@ -12,6 +12,10 @@ def __getattr__(name: str) -> Any:
         from prefect_hpo.flows.retuning import retune
 
         return retune
+    if name == "outcome":
+        from prefect_hpo.flows.outcome_flow import outcome
+
+        return outcome
     from prefect_hpo.hpo_strategies.catalog import catalog
 
     if name not in catalog():

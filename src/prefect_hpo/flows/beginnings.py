@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from prefect_hpo.flows.search_folder import SearchFolder, unsettled_folders
-from prefect_hpo.study.schema import FunctionStudy, Study
+from prefect_hpo.study.outcome import Outcome
+from prefect_hpo.study.schema import DataSpec, FunctionStudy, Study
 from prefect_hpo.study.sources import has_inline_secret
 from prefect_hpo.training.snapshot import save_snapshot
 
@@ -20,8 +21,9 @@ def resume_command(name: str) -> str:
 def keeping_study(study: Study | FunctionStudy) -> Iterator[Callable[[], None]]:
     """Gives the function that forgets the study. One that spells out a credential is not kept."""
     folder = SearchFolder(study.name, uuid.uuid4().hex)
+    holder = study.data if isinstance(study, Study) else study.objective
     has_secret = any(source.has_inline_secret for source in study.precedents) or (
-        isinstance(study, Study) and has_inline_secret(study.data.source)
+        isinstance(holder, DataSpec | Outcome) and has_inline_secret(holder.source)
     )
     with saying_how_to_resume(study.name), folder.held():
         if not has_secret:

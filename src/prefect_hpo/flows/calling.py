@@ -9,7 +9,6 @@ from prefect_hpo.flows.beginnings import resume_command
 from prefect_hpo.flows.prefect_server import configured_api_url, has_lasting_server, wait_for_api
 from prefect_hpo.flows.results import SearchResult
 from prefect_hpo.flows.session import Session
-from prefect_hpo.flows.strategy_flows import strategy_flow
 from prefect_hpo.study.errors import SearchError
 from prefect_hpo.study.sources import describe
 
@@ -23,7 +22,7 @@ def call_flow(session: Session) -> SearchResult:
             f"Then run: {resume_command(session.folder.name)}"
         )
     try:
-        return strategy_flow(session.plan.strategy_name)(session)
+        return session.plan.flow()(session)
     except (Exception, Abort):
         if session.outcome is None:
             raise

@@ -10,11 +10,13 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Literal
 
 from mlflow import MlflowClient
+from prefect import Flow
 from prefect.runtime import flow_run
 
+from prefect_hpo.flows.alternatives import distinct_trials
 from prefect_hpo.flows.provenance import code_version, package_versions
 from prefect_hpo.flows.results import SearchResult
-from prefect_hpo.flows.review import Evidence
+from prefect_hpo.flows.review import Evidence, review
 from prefect_hpo.flows.sameness import setting_digests
 from prefect_hpo.flows.unfinished import EarlierSearch
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY, find, make_strategy, split_spec
@@ -24,6 +26,7 @@ from prefect_hpo.study.ledger import Ledger, Trial
 from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.schema import SearchSettings
 from prefect_hpo.study.space import Params
+from prefect_hpo.tasks.reporting import WriteUp
 from prefect_hpo.tracking.history import PastSearch, recent_searches
 from prefect_hpo.tracking.journal import Header
 from prefect_hpo.tracking.outages import unless_down
@@ -45,7 +48,7 @@ class Plan(ABC):
     A subclass sets `work`, `metric_name` and, through `_settle`, the problem.
     """
 
-    kind: ClassVar[Literal["table", "function"]]
+    kind: ClassVar[Literal["table", "function", "outcome"]]
     sign: ClassVar[int]
     work: Work
     metric_name: str
@@ -163,9 +166,28 @@ class Plan(ABC):
     ) -> SearchResult:
         """Everything after the search. `after` is its last round, for the DAG's edge."""
 
+    def flow(self) -> Flow[..., SearchResult]:
+        from prefect_hpo.flows.strategy_flows import strategy_flow
+
+        return strategy_flow(self.strategy_name)
+
+    def write_up(self, writer: RunWriter, result: SearchResult) -> WriteUp:
+        return review(writer, result, self.evidence)
+
     def _common_fields(self, writer: RunWriter, ledger: Ledger, best: Trial) -> dict[str, Any]:
         full, stages = self.problem.resource.high, ledger.schedule(best)
         front = ledger.pareto_front() if self.problem.objectives else []
+        count = self.study.alternatives
+        distinct = distinct_trials(ledger, best, count) if count else []
+
+        def described(trial: Trial) -> dict[str, Any]:
+            return {
+                "trial": trial.number,
+                "params": self.own_params(trial.params, full),
+                score_key(writer.header): self.sign * (ledger.outcome(trial).loss or 0.0),
+                **ledger.outcome(trial).measures,
+            }
+
         return {
             "name": self.study.name,
             "strategy": self.strategy_name,
@@ -178,15 +200,8 @@ class Plan(ABC):
             "tracking_uri": writer.tracking_uri,
             "seconds": time.time() - self.created,
             "measures": ledger.outcome(best).measures,
-            "pareto_front": [
-                {
-                    "trial": trial.number,
-                    "params": self.own_params(trial.params, full),
-                    score_key(writer.header): self.sign * (ledger.outcome(trial).loss or 0.0),
-                    **ledger.outcome(trial).measures,
-                }
-                for trial in front
-            ],
+            "pareto_front": [described(trial) for trial in front],
+            "alternatives": [described(trial) for trial in distinct],
             "schedule": [
                 {"until": budget, "params": self.own_params(params, budget)}
                 for params, budget in (stages if len(stages) > 1 else [])

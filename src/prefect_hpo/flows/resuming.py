@@ -13,6 +13,7 @@ from prefect_hpo.flows.search_folder import SearchFolder, unsettled_folders
 from prefect_hpo.flows.summary import as_text
 from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.loading import is_study_file, load_function_study, load_study
+from prefect_hpo.study.outcome import is_outcome, load_outcome
 from prefect_hpo.study.schema import FunctionStudy, SearchSettings, Study
 from prefect_hpo.training.snapshot import load_snapshot
 
@@ -46,7 +47,8 @@ def resume_study(
         name = SearchSettings.parse({"name": source}, "resume").name
     else:
         is_function = callable(source) and not {"target", "data"} & options.keys()
-        study = (load_function_study if is_function else load_study)(source, **options)
+        load = load_function_study if is_function else load_study
+        study = (load_outcome if is_outcome(source, options) else load)(source, **options)
         name = study.name
     with prefect_api():
         if isinstance(found := _find(name, run), SearchFolder):
@@ -111,7 +113,7 @@ def _continue(
     search: "EarlierSearch", study: Study | FunctionStudy | None, progress: bool
 ) -> SearchResult:
     plan = _plan(search, study)
-    if plan.kind == "function":
+    if plan.kind != "table":
         return search_with(plan, progress)
     from prefect_hpo.flows.conduct import conduct
 

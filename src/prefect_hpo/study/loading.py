@@ -31,7 +31,7 @@ def load_study(source: Any, **options: Any) -> Study:
     elif is_study_file(source):
         path = Path(source).expanduser().resolve()
         subject = path.name
-        given = {"name": _name_from(path.stem), "folder": ".", **_read(path)}
+        given = {"name": _name_from(path.stem), "folder": ".", **read_settings(path)}
         given["folder"] = str(path.parent / str(given["folder"]))
     else:
         given = {"data": {"source": source}}
@@ -77,7 +77,7 @@ def _set_fields(study: Study) -> list[tuple[str, str]]:
     return [(key, name) for key, name in pairs if name in study.model_fields_set]
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_settings(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             return parse_settings(file.read(LARGEST_FILE + 1), path.name)

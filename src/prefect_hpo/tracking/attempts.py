@@ -21,7 +21,7 @@ def recent_attempts(client: MlflowClient, name: str, most: int) -> list[Run]:
     """Newest first. Trials have no `hpo.kind`, so the filter leaves them out."""
     if (experiment := find_experiment(client, name)) is None:
         return []
-    where = "tags.`hpo.kind` != 'function'"
+    where = "tags.`hpo.kind` != 'function' and tags.`hpo.kind` != 'outcome'"
     return list(client.search_runs([experiment.experiment_id], where, max_results=most))
 
 

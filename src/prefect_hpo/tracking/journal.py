@@ -46,7 +46,7 @@ class Header(BaseModel):
     format: int = JOURNAL_FORMAT
     search_id: str
     name: str
-    kind: Literal["table", "function"]
+    kind: Literal["table", "function", "outcome"]
     started: float
     strategy: dict[str, Any]
     metric: str

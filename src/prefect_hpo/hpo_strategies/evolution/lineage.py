@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -80,6 +80,12 @@ class Lineage(Sampler):
         else:
             family.misses += 1
         return mutant
+
+    def generation(self, history: History, rng: np.random.Generator) -> Iterator[Params]:
+        """The suggestions up to the next selection, which can be scored in one batch."""
+        yield self.suggest(history, rng)
+        while self._parents:
+            yield self.suggest(history, rng)
 
     def _best_precedents(self, history: History, rng: np.random.Generator) -> deque[Params]:
         """Earlier searches' distinct optima, to be scored again as founders."""

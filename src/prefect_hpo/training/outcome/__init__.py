@@ -1,0 +1,1 @@
+"""What workers run to find the best inputs of a model."""

@@ -1,0 +1,145 @@
+"""Which of a model's inputs are searched and within what, and the values of the others."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from prefect_hpo.data.columns import Schema, find_column
+from prefect_hpo.study.dimensions import Choice, Dimension, Range
+from prefect_hpo.study.errors import InputError, unknown
+from prefect_hpo.study.outcome import Bounds, Limits, Outcome
+from prefect_hpo.study.space import Params, Space
+
+MOST_CATEGORIES = 50
+Conform = Callable[[pd.DataFrame, Schema], pd.DataFrame]
+
+
+class Features:
+    """`real` holds the reference rows as the model takes them. `notes` say what was assumed."""
+
+    def __init__(
+        self, settings: Outcome, schema: Schema, conform: Conform, real: pd.DataFrame
+    ) -> None:
+        self.schema, self.conform, self.real = schema, conform, real
+        self.notes: list[str] = []
+        self.fixed: dict[str, Any] = {}
+        self.over, self.grid = None, np.empty(0)
+        for name, value in settings.freeze.items():
+            self.fixed[self.named(name)] = self._values(self.named(name), [value])[0]
+        bounds = {self.named(name): allowed for name, allowed in settings.bounds.items()}
+        whole = {self.number(name, "whole") for name in settings.whole}
+        roles = [*self.fixed, *{*bounds, *whole}]
+        if curve := settings.curve:
+            roles.append(over := self.number(curve.over, "curve"))
+            self.over, self.grid = over, np.linspace(*self._ends(over, curve), curve.points)
+        for name in {name for name in roles if roles.count(name) > 1}:
+            raise InputError(f"{name!r} can be frozen, bounded or the curve's, but only one.")
+        dimensions = {
+            name: dimension
+            for name in schema
+            if name not in self.fixed and name != self.over
+            if (dimension := self._dimension(name, bounds.get(name), name in whole))
+        }
+        self.space = Space(dimensions)
+        if not self.space.free:
+            raise InputError("No feature is left to vary. Freeze fewer, or give bounds.")
+
+    def named(self, name: str) -> str:
+        if (found := find_column(name, self.schema)) is None:
+            raise unknown("feature", name, self.schema)
+        return found
+
+    def number(self, name: str, setting: str) -> str:
+        if self.schema[found := self.named(name)]["kind"] != "number":
+            raise InputError(f"`{setting}` is for numbers, and {found!r} is not one. Remove it.")
+        return found
+
+    def _values(self, name: str, given: list[Any]) -> list[Any]:
+        try:
+            column = self.conform(pd.DataFrame({name: given}), {name: self.schema[name]})[name]
+        except ValueError as error:
+            raise InputError(f"{error} Correct it in freeze or bounds.") from None
+        if self.schema[name]["kind"] == "text":
+            known = self.real[name].dropna().unique().tolist()
+            for value in column.dropna()[~column.dropna().isin(known)]:
+                raise unknown(f"category of {name!r} in the reference table:", value, known)
+        return list(column.tolist())
+
+    def _ends(self, name: str, limits: Limits) -> tuple[float, float]:
+        low = float(self.real[name].min()) if limits.low is None else limits.low
+        high = float(self.real[name].max()) if limits.high is None else limits.high
+        if not low < high:
+            raise InputError(
+                f"{name!r} would run from {low:g} to {high:g}, with the reference table's values "
+                "for what is not given. Give both low and high."
+            )
+        return low, high
+
+    def _dimension(
+        self, name: str, allowed: Bounds | list[Any] | None, whole: bool
+    ) -> Dimension | None:
+        """`None` for a feature that turns out to be fixed."""
+        seen, kind = self.real[name].dropna(), self.schema[name]["kind"]
+        if kind == "date" and allowed is not None:
+            raise InputError(f"Dates are not searched. Freeze {name!r} in place of its bounds.")
+        if isinstance(allowed, list):
+            values = list(dict.fromkeys(self._values(name, allowed)))
+            if any(pd.isna(value) or (whole and value % 1) for value in values):
+                raise InputError(f"The values of {name!r} hold a gap or a fraction. Remove it.")
+            return Choice(values)
+        if allowed is None and (kind == "date" or seen.nunique() < 2):
+            self.fixed[name] = seen.max()
+            if kind == "date":
+                self.notes.append(f"{name!r} is a date, so it is frozen at its latest value.")
+            return None
+        if kind == "text" and allowed is None:
+            counts = seen.value_counts()
+            if len(counts) > MOST_CATEGORIES:
+                self.notes.append(f"Only the {MOST_CATEGORIES} commonest of {name!r} are tried.")
+            return Choice(counts.index[:MOST_CATEGORIES].tolist())
+        if kind == "text":
+            raise InputError(f"{name!r} holds categories. Bound it with a list of them.")
+        return self._range(name, allowed or Bounds(), whole)
+
+    def _range(self, name: str, bounds: Bounds, whole: bool) -> Range:
+        low, high = self._ends(name, bounds)
+        step = bounds.step
+        looks_whole = bool((self.real[name].dropna() % 1 == 0).all()) and not (step or 0) % 1
+        if not (whole or bounds.type == "int" or (bounds.type is None and looks_whole)):
+            return Range(low, high, step=step)
+        if (step or 0) % 1 or math.ceil(low) > high:
+            raise InputError(
+                f"{name!r} takes whole numbers, and its bounds or step do not. Change them, or "
+                "set `type: float`."
+            )
+        return Range(math.ceil(low), math.floor(high), step=step, integer=True)
+
+    def rows(self, inputs: Sequence[Params]) -> pd.DataFrame:
+        """All of the model's columns. The curve's feature is at the curve's end."""
+        columns: dict[str, Any] = {n: [each[n] for each in inputs] for n in self.space.dimensions}
+        fixed = self.fixed if self.over is None else {**self.fixed, self.over: self.grid[-1]}
+        columns |= {name: [value] * len(inputs) for name, value in fixed.items()}
+        for name, entry in self.schema.items():
+            if entry["kind"] == "number":
+                columns[name] = np.array(columns[name], dtype=float)
+        return pd.DataFrame({name: columns[name] for name in self.schema})
+
+    def allowed(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """For each searched feature, whether the row's value lies within its bounds."""
+        return pd.DataFrame(
+            {
+                name: rows[name].isin(each.options)
+                if isinstance(each, Choice)
+                else rows[name].between(each.low, each.high)
+                for name, each in self.space.dimensions.items()
+            }
+        )
+
+    def spread_sample(self, rows: pd.DataFrame) -> list[Params]:
+        """The rows' values within the bounds, of the features in which those vary."""
+        inside = rows[list(self.space.dimensions)].where(self.allowed(rows))
+        records = inside.loc[:, inside.nunique() > 1].to_dict("records")
+        return [{k: v for k, v in record.items() if not pd.isna(v)} for record in records]
