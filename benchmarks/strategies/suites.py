@@ -20,6 +20,7 @@ SUITES = {
 SUITES_BY_NEEDS = {
     "fits": ["smooth", "surrogate"],
     "budgets": ["epochs", "rows"],
+    "races": ["smooth", "epochs", "rows"],
     "folds": ["racing"],
     "races": ["smooth", "surrogate", "epochs", "rows"],
     "checkpoints": ["schedule"],
