@@ -20,7 +20,6 @@ SUITES = {
 SUITES_BY_NEEDS = {
     "fits": ["smooth", "surrogate"],
     "budgets": ["epochs", "rows"],
-    "races": ["smooth", "epochs", "rows"],
     "folds": ["racing"],
     "races": ["smooth", "surrogate", "epochs", "rows"],
     "checkpoints": ["schedule"],
