@@ -51,7 +51,7 @@ def conform(rows: pd.DataFrame, schema: Schema) -> pd.DataFrame:
         raise ValueError(f"The model needs columns that the rows lack: {', '.join(missing)}.")
     columns = {}
     for name, entry in schema.items():
-        column = rows[found[name]]
+        column = _without_markers(rows[found[name]], entry.get("missing", []))
         if entry["kind"] == "number":
             columns[name] = _as_numbers(column)
         elif entry["kind"] == "date":
@@ -70,6 +70,15 @@ def as_text(column: pd.Series) -> pd.Series:
         )
     text = column.astype("str")
     return text.mask(text == "")
+
+
+def _without_markers(column: pd.Series, markers: list[str]) -> pd.Series:
+    """What meant a gap in the training file, such as -200, means one in new rows too."""
+    if not markers:
+        return column
+    if pd.api.types.is_numeric_dtype(column):
+        return column.mask(column.isin(pd.to_numeric(pd.Series(markers), errors="coerce")))
+    return column.mask(as_text(column).str.strip().isin(markers))
 
 
 def _spelled_as_trained(text: pd.Series, flags: list[str]) -> pd.Series:

@@ -87,6 +87,8 @@ def build_dataset(
     times, dated = _times(table[roles["time"]]) if "time" in roles else (None, False)
     if dated and roles["time"] in schema and schema[roles["time"]]["kind"] == "text":
         schema[roles["time"]] = {"kind": "date", "zone": None}
+    if spec.read.missing:
+        schema = {n: {**entry, "missing": list(spec.read.missing)} for n, entry in schema.items()}
     return Dataset(
         conform(table, schema),
         schema,
