@@ -1,7 +1,8 @@
 """The loop's steps as Prefect tasks. They run in the flow's process; workers do the fitting."""
 
+from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from prefect import get_run_logger, task
 from prefect.futures import PrefectFuture
@@ -11,12 +12,14 @@ from prefect_hpo.hpo_strategies.loop import Round
 from prefect_hpo.hpo_strategies.search import Search
 from prefect_hpo.training.pool import LocalPool
 
+WAKE_SECONDS = 0.2
+
 # Without `persist_result=False`, Prefect would hash every argument to look for a cached result.
 
 
 @task(persist_result=False, task_run_name="sample")
-def sample(search: Search, after: Round | None = None) -> Round | None:
-    """Ask the strategy for its next job. `after` draws the edge from the round before."""
+def sample(search: Search, after: Round | list[Round] | None = None) -> Round | None:
+    """Ask the strategy for its next job. `after` draws the edges from the rounds before."""
     return loop.sample(search)
 
 
@@ -53,18 +56,28 @@ class TaskSteps:
     def __init__(self, search: Search, pool: LocalPool) -> None:
         self._search, self._pool = search, pool
         self._finished: SimpleQueue[PrefectFuture[Round]] = SimpleQueue()
+        # Rounds that no job has followed yet. The next job, or the refit, descends from them all.
+        self.loose_ends: list[Round] = []
 
     def sample(self, after: Round | None) -> Round | None:
-        return sample(self._search, after)
+        if sampled := sample(self._search, self.loose_ends or after):
+            self.loose_ends = []
+        return sampled
 
     def train(self, sampled: Round) -> None:
         train.submit(self._search, self._pool, sampled).add_done_callback(self._finished.put)
 
     def wait(self) -> Round:
-        return self._finished.get().result()
+        while True:
+            # Once a library such as Polars has hooked Ctrl-C, it no longer ends an endless wait.
+            with suppress(Empty):
+                finished = self._finished.get(timeout=WAKE_SECONDS)
+                break
+        return finished.result()
 
     def evaluate(self, trained: Round) -> Round:
         return evaluate(self._search, trained)
 
     def prune(self, evaluated: Round) -> Round:
-        return prune(self._search, self._pool, evaluated)
+        self.loose_ends.append(pruned := prune(self._search, self._pool, evaluated))
+        return pruned
