@@ -36,7 +36,8 @@ Loop = Callable[[Search, LocalPool], object]
 
 
 def run_tasks(search: Search, pool: LocalPool) -> object:
-    return run_loop(search, TaskSteps(search, pool))
+    run_loop(search, steps := TaskSteps(search, pool))
+    return steps.loose_ends
 
 
 def run_search(session: Session, loop: Loop = run_tasks) -> SearchResult:

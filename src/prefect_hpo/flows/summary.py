@@ -179,11 +179,13 @@ def as_markdown(result: SearchResult, report: "Report") -> str:
         "Run in MLflow": result.run_url,
         "Flow run in Prefect": result.flow_run_url,
     }
+    # MLflow folds all but the first lines away, so those say whether there is more to see.
+    alert = f" {counted(len(report.cautions), 'thing')} to check." if report.cautions else ""
     parts = [
-        f"**{escape(report.headline)}.** {escape(report.lead)}",
+        f"**{escape(report.headline)}.{alert}** {escape(report.lead)}",
         " · ".join(f"[{title}]({url})" for title, url in pages.items() if url),
         *(f"**Check:** {escape(caution)}" for caution in report.cautions),
-        report.scores.as_markdown() if report.scores else "",
+        report.scores.as_markdown(gutter="&emsp;") if report.scores else "",
         "\n".join(f"- **{title}:** {escape(text)}" for title, text in report.facts),
     ]
     return "\n\n".join(filter(None, parts))

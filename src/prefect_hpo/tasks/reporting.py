@@ -34,4 +34,8 @@ def report(
     if not in_prefect:
         return
     sections = [summary, *(f"### {escape(title)}\n\n{text}" for title, text in findings.items())]
-    create_markdown_artifact("\n\n".join(sections), artifact_key(writer.header.name, "summary"))
+    key, headline = artifact_key(writer.header.name, "summary"), summary.partition("\n")[0]
+    try:
+        create_markdown_artifact("\n\n".join(sections), key, headline)
+    except Exception as error:
+        get_run_logger().warning("The summary is only in MLflow (%s).", type(error).__name__)

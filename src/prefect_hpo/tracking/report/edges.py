@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from prefect_hpo.study.dimensions import Dimension, Range
-from prefect_hpo.tracking.report.standings import Standings, design
+from prefect_hpo.tracking.report.standings import Standings
 from prefect_hpo.tracking.report.text import shown
 
 AT_EDGE = 0.05
@@ -78,7 +78,7 @@ def _improves_toward_edge(standings: Standings, name: str, distances: Any) -> bo
     cohort, active = standings.cohort, np.isfinite(distances)
     if (count := int(active.sum())) < LEAST_TRIALS:
         return False
-    x, meanings = design(standings.space, [trial.params for trial in cohort.trials])
+    x, meanings = standings.design
     others = x[:, [each != name for each, _ in meanings]]
     order = np.array([trial.number for trial in cohort.trials])
     # Terms in order of need, as many as the trials can pay for.

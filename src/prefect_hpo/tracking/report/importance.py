@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from prefect_hpo.tracking.report.standings import Standings, design
+from prefect_hpo.tracking.report.standings import Standings
 
 LEAST_TRIALS = 10
 TREES = 24
@@ -17,7 +17,7 @@ def importances(standings: Standings) -> dict[str, float]:
         return {}
     from sklearn.tree import ExtraTreeRegressor
 
-    x, meanings = design(standings.space, [trial.params for trial in cohort.trials])
+    x, meanings = standings.design
     if not meanings:
         return {}
     ranks, leaf = cohort.ranks, max(2, len(x) // 100)

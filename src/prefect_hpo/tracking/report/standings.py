@@ -109,6 +109,15 @@ class Standings:
         trials = [self.ledger.trials[number] for number in order]
         return Cohort(trials, np.array([losses[number] for number in order]), basis)
 
+    @cached_property
+    def design(self) -> tuple[Any, list[tuple[str, int | None]]]:
+        """The cohort as numbers. What training chose, such as an iteration count, is no cause."""
+        trials = self.cohort.trials
+        chosen = {name for trial in trials for _, result in trial.steps for name in result.chosen}
+        x, meanings = design(self.space, [trial.params for trial in trials])
+        kept = [index for index, (name, _) in enumerate(meanings) if name not in chosen]
+        return x[:, kept], [meanings[index] for index in kept]
+
     def _at_start(self) -> tuple[dict[int, float], str]:
         """The trials that began at the budget where most did."""
         levels: dict[int, dict[int, float]] = defaultdict(dict)

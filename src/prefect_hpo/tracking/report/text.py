@@ -41,9 +41,11 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
 
-    def as_markdown(self) -> str:
-        head, *body = (f"| {' | '.join(map(escape, row))} |" for row in (self.columns, *self.rows))
-        return "\n".join([head, "|" + "---|" * len(self.columns), *body])
+    def as_markdown(self, gutter: str = "") -> str:
+        """`gutter` follows each cell, for pages that leave no room between columns."""
+        rows = ([escape(cell) + gutter for cell in row] for row in (self.columns, *self.rows))
+        head, *body = (f"| {' | '.join(row)} |" for row in rows)
+        return "\n".join([head, "|" + ":--|" * len(self.columns), *body])
 
 
 def artifact_key(study: str, what: str) -> str:

@@ -51,7 +51,8 @@ def importance(standings: Standings, shares: dict[str, float], is_alone: bool) -
 
 def _names(standings: Standings, shares: dict[str, float]) -> list[str]:
     trials = standings.cohort.trials
-    names = [n for n in shares or standings.space.free if any(n in t.params for t in trials)]
+    ordered = dict.fromkeys([*shares, *standings.space.free])
+    names = [name for name in ordered if any(name in trial.params for trial in trials)]
     return names[:MOST_AXES] if len(trials) >= LEAST_TRIALS else []
 
 

@@ -1,5 +1,6 @@
 """How a search went: its scores over time, and its trials' learning curves."""
 
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,10 @@ def learning_curves(standings: Standings) -> Picture | None:
         if not trial.scored:
             return []
         points = dict(trial.scored[-1][1].curve)
+        if not by_budget and trial.full_losses and (level := standings.estimate(trial)) is not None:
+            # On an easy first fold, a trial that lost its race would seem to beat the winner.
+            shift = level - fmean(trial.full_losses.values())
+            points = {count: loss + shift for count, loss in points.items()}
         if by_budget:
             points = {job.budget: result.loss or 0.0 for job, result in trial.scored}
             # A member that was copied goes on from its donor's score. The winner shows all.
@@ -94,6 +99,8 @@ def learning_curves(standings: Standings) -> Picture | None:
     axes.set_xlabel(standings.unit.capitalize() if by_budget else "Iterations")
     canvas.number_ticks(axes.xaxis, log=is_log, whole=True)
     caption = "Each line is a trial, and its dot is where it stopped."
+    if not by_budget and ledger.counts["pruned"]:
+        caption += " Pruned trials had fewer folds, and are shifted by how easy those were."
     if len(chosen) < len(ledger.trials):
         caption += f" {len(curves)} of the {len(ledger.trials):,} trials are drawn."
     return canvas.finished(axes, "Learning curves", caption)
