@@ -70,7 +70,7 @@ class OutcomePlan(Plan):
         features = Features(self.settings, model.predictor.schema, model.conform, real)
         landscape = Landscape(self.settings, model.predictor, features, study.folder)
         self.real = RealRows(landscape, (real.index + 1).tolist(), _targets(table, real, record))
-        self.work = _work(self.settings, landscape, self.options, study.seed)
+        self.work = make_work(self.settings, landscape, self.options, study.seed)
         self.strategy_name = "lineage"
         space = Space({"island": Range(0, settings.islands - 1, integer=True)})
         self._settle(Problem(space, starts=tuple(space.every_point())))
@@ -120,7 +120,7 @@ class OutcomePlan(Plan):
         return outcome_review.write_up(writer, cast(OutcomeResult, result))
 
 
-def _work(
+def make_work(
     settings: Outcome, landscape: Landscape, options: Lineage.Options, seed: int
 ) -> OutcomeWork:
     real = landscape.features.real

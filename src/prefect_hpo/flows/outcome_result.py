@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LONGEST_CELL = 24
+TABLE_NAME, PICTURE_NAME = "proposals.csv", "proposals.png"
 
 
 @dataclass(kw_only=True)

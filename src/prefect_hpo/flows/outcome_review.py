@@ -5,7 +5,7 @@ from typing import Any
 
 from prefect_hpo.data.writing import write_csv
 from prefect_hpo.flows import links
-from prefect_hpo.flows.outcome_result import OutcomeResult
+from prefect_hpo.flows.outcome_result import PICTURE_NAME, TABLE_NAME, OutcomeResult
 from prefect_hpo.study.ledger import Ledger
 from prefect_hpo.study.outcome import Outcome
 from prefect_hpo.tasks.reporting import WriteUp
@@ -14,7 +14,6 @@ from prefect_hpo.tracking.run_writer import RunWriter
 from prefect_hpo.training.outcome.landscape import Landscape
 
 CLEARLY_STRANGE = 1.1
-TABLE_NAME, PICTURE_NAME = "proposals.csv", "proposals.png"
 
 
 def aim(settings: Outcome, target: str) -> str:

@@ -4,7 +4,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from prefect_hpo.flows import links
-from prefect_hpo.flows.outcome_result import OutcomeResult
+from prefect_hpo.flows.outcome_result import PICTURE_NAME, OutcomeResult
 from prefect_hpo.flows.results import MinimizeResult, SearchResult, SkippedResult, TuneResult
 from prefect_hpo.study.durations import in_words
 from prefect_hpo.tracking.report.text import REPORT_NAME, Table, counted, escape, pairs, shorten
@@ -89,10 +89,10 @@ def _notes(result: TuneResult) -> Rows:
 
 
 def _next_steps(result: SearchResult) -> Rows:
-    url = result.run_url
+    url, is_outcome = result.run_url, isinstance(result, OutcomeResult)
     if url and not result.report_gaps:
         # In a narrow window MLflow puts a run's description out of sight; the report opens on it.
-        url = links.artifact_url(url, REPORT_NAME)
+        url = links.artifact_url(url, PICTURE_NAME if is_outcome else REPORT_NAME)
     review = url or result.tracking_uri
     if links.needs_ui_command(result.tracking_uri):
         review = "prefect-hpo ui" + (f", then {url}" if url else "")
