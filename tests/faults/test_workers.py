@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from fault_helpers import eventually
 
 from prefect_hpo import InputError
 from prefect_hpo.flows.embedded_server import is_alive
@@ -21,14 +22,6 @@ from prefect_hpo.training.function_work import FunctionWork
 from prefect_hpo.training.pool import LocalPool
 from prefect_hpo.training.snapshot import load_snapshot, save_snapshot
 from prefect_hpo.training.worker import SNAPSHOT, checkpoint_path
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 120
-    while not (answer := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return answer
 
 
 def snapshot_of(objective, folder):
