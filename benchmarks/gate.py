@@ -136,11 +136,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--tables", type=Path)
-    parser.add_argument("--only", choices=["retunes", "shuffled", "first"])
+    parser.add_argument("--only", choices=["equal", "unequal", "shuffled", "first"])
     arguments = parser.parse_args()
     seeds = range(arguments.runs)
-    if arguments.only in (None, "retunes"):
-        for challenger in CHALLENGERS:
+    for challenger in CHALLENGERS:
+        if arguments.only in (None, "equal" if challenger == "equal" else "unequal"):
             for structure in STRUCTURES:
                 counts = Counter(retune(structure, challenger, seed) for seed in seeds)
                 print(f"{challenger}, {structure}: {dict(counts)}", flush=True)

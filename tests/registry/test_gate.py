@@ -58,12 +58,13 @@ def test_new_rows_do_not_excuse_a_worse_model(time):
     assert "That is worse" in worse.reason
 
 
-def test_with_a_time_column_a_few_new_rows_refresh_a_model_that_is_within_noise():
+def test_with_a_time_column_a_few_new_rows_refresh_the_model():
     old = entrant(time="t")
     assert old.study.refits_all
     assert not entrant().study.refits_all
     assert verdict(old, old).decision == "rejected"
-    assert verdict(entrant(530, time="t"), old, margin=1).decision == "refreshed"
+    slightly_weak = entrant(500, Ridge(alpha=100), "t")
+    assert verdict(entrant(520, time="t"), slightly_weak, margin=1).decision == "refreshed"
     # The champion serves a fit on all of these rows, and can still be beaten on them.
     assert verdict(old, entrant(500, WEAK, "t")).decision == "better"
 

@@ -68,7 +68,7 @@ def test_a_rollback_pins_the_previous_champion_until_the_next_promote(shelf, nam
     second = shelf.add(GOOD)
     verdict = second()
     assert verdict.decision == "better"
-    assert second().reason == verdict.reason, "a resumed search must not meet itself as the champion"
+    assert second().reason == verdict.reason, "a resumed search must not meet itself"
     assert shelf.version("2").description == shelf.version("2").tags["hpo.reason"] == verdict.reason
 
     assert "Version 1 is the champion" in CliRunner().invoke(app, ["rollback", name]).stdout

@@ -14,6 +14,7 @@ def test_an_equal_challenger_is_rarely_called_better():
     decisions = [gate.retune(each, "equal", n, 750) for each in gate.STRUCTURES for n in range(20)]
     assert "held" not in decisions
     assert decisions.count("better") <= 0.05 * len(decisions)
+    assert decisions[-20:].count("refreshed") > 12, "with time, a loss within noise refreshes"
 
 
 @pytest.mark.parametrize("structure", gate.STRUCTURES)

@@ -24,6 +24,7 @@ PROMOTING = ("first", "better", "refreshed")
 LEAST_UNSEEN_ROWS = 20
 FRESH_SHARE = 0.1
 FRESH_SHARE_IN_TIME = 0.02
+WORSE_IN_TIME = 0.9
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def compare(challenger: Challenger, champion: Champion, study: Study) -> Verdict
     needed, tolerated = FRESH_SHARE, 0.0
     if study.data.time is not None:
         # Under drift a stale model costs more than a difference that noise can explain.
-        needed, tolerated = FRESH_SHARE_IN_TIME, gain.error()
+        needed, tolerated = FRESH_SHARE_IN_TIME, gain.error(WORSE_IN_TIME)
     if gain.value < -tolerated:
         return Verdict("rejected", f"{facts} That is worse.", *scores)
     news = f"{fresh:.0%} of its training rows are new"
