@@ -6,11 +6,10 @@ import time
 import warnings
 from pathlib import Path
 
-from benchmarks.auto.cases import SETTINGS, TUNING_TABLES, UNSEEN_TABLES
+from benchmarks.auto.cases import SETTINGS
+from benchmarks.auto.names import STORE, TUNING_TABLES, UNSEEN_TABLES
 from benchmarks.auto.peers import PEERS, Run
 from benchmarks.auto.recorded import Case
-
-STORE = Path.home() / ".cache" / "prefect-hpo-benchmarks" / "auto"
 
 
 def run_once(case: Case, method: str, seed: int, workers: int) -> dict:

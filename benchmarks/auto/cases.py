@@ -10,8 +10,6 @@ import pandas as pd
 from prefect_hpo.study.schema import Study
 from prefect_hpo.tasks.table import PreparedTable
 
-TUNING_TABLES = ["magic", "california", "adult", "wine_quality", "phoneme", "concrete"]
-UNSEEN_TABLES = ["telco_churn", "protein", "bike", "satimage"]
 FOLDS = 3
 TEST_ROWS = 3000
 # Boosting grows six trees an iteration on satimage.

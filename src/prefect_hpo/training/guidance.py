@@ -63,8 +63,8 @@ def _priors() -> dict[str, Any]:
 def _prior(model: Model, width: int) -> tuple[list[dict[str, Any]], dict[str, float]]:
     """Configurations that did well on other tables, and how cost grows with each parameter."""
     kind = type(final_step(model.estimator))
-    path = f"{kind.__module__.split('._')[0]}:{kind.__name__}"
-    name = next((n for n, p in PRESETS.items() if path in (p.classifier, p.regressor)), None)
+    paths = ((n, path) for n, each in PRESETS.items() for path in (each.classifier, each.regressor))
+    name = next((n for n, path in paths if path.endswith(f":{kind.__name__}")), None)
     if name not in _priors():
         return [], {}
     steps = getattr(model.estimator, "steps", None)
