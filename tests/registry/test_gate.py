@@ -59,14 +59,14 @@ def test_new_rows_do_not_excuse_a_worse_model(time):
 
 
 def test_with_a_time_column_a_few_new_rows_refresh_the_model():
-    old = entrant(time="t")
+    old = entrant(600, time="t")
     assert old.study.refits_all
     assert not entrant().study.refits_all
-    assert verdict(old, old).decision == "rejected"
-    slightly_weak = entrant(500, Ridge(alpha=100), "t")
-    assert verdict(entrant(520, time="t"), slightly_weak, margin=1).decision == "refreshed"
+    assert "no clear gain" in verdict(old, old).reason
+    slightly_weak = entrant(600, Ridge(alpha=100), "t")
+    assert verdict(entrant(620, time="t"), slightly_weak, margin=1).decision == "refreshed"
     # The champion serves a fit on all of these rows, and can still be beaten on them.
-    assert verdict(old, entrant(500, WEAK, "t")).decision == "better"
+    assert verdict(old, entrant(600, WEAK, "t")).decision == "better"
 
 
 @pytest.mark.parametrize("hold", [{"pinned": True}, {"promote": "manual"}])
