@@ -39,7 +39,9 @@ def test_the_defaults_score_as_in_scikit_learn_and_the_lead_is_paired(plan, monk
     plain.fit(x.iloc[split.search], ROWS.target[split.search])
     expected = r2_score(ROWS.target[split.holdout], plain.predict(x.iloc[split.holdout]))
 
-    result, ours = compared(plan, 0.05, lambda name, *given: getattr(plan.work, name)(*given))
+    result, ours = compared(
+        plan, 0.05, lambda name, *given, **limits: getattr(plan.work, name)(*given)
+    )
 
     (rival,) = result.rivals
     assert rival["score"] == result.default_score == pytest.approx(expected)
@@ -51,21 +53,21 @@ def test_the_defaults_score_as_in_scikit_learn_and_the_lead_is_paired(plan, monk
 def test_a_winner_that_is_the_defaults_needs_no_fit(plan):
     calls = []
 
-    result, ours = compared(plan, 1.0, lambda *given: calls.append(given))
+    result, ours = compared(plan, 1.0, lambda *given, **limits: calls.append(given))
 
     assert (calls, result.rivals, result.default_score) == ([], [], ours.value)
 
 
 def test_defaults_that_fail_or_hang_are_only_noted(plan, monkeypatch):
-    def fail(*given):
+    def fail(*given, **limits):
         raise SearchError("The worker process died.")
 
     monkeypatch.setattr(defaults, "LEAST_WAIT_SECONDS", 300)
     failed, _ = compared(plan, 0.05, fail)
     monkeypatch.setattr(defaults, "LEAST_WAIT_SECONDS", 0.01)
     over = threading.Event()
-    hung, _ = compared(plan, 0.05, lambda *given: over.wait())
+    hung, _ = compared(plan, 0.05, lambda *given, **limits: over.wait())
     over.set()
 
-    assert "fails" in failed.defaults_note and "too long" in hung.defaults_note
+    assert "failed" in failed.defaults_note and "too long" in hung.defaults_note
     assert failed.rivals == hung.rivals == []

@@ -45,7 +45,7 @@ class Table:
         """`gutter` follows each cell, for pages that leave no room between columns."""
         rows = ([escape(cell) + gutter for cell in row] for row in (self.columns, *self.rows))
         head, *body = (f"| {' | '.join(row)} |" for row in rows)
-        return "\n".join([head, "|" + ":--|" * len(self.columns), *body])
+        return "\n".join([head, "|" + "---|" * len(self.columns), *body])
 
 
 def artifact_key(study: str, what: str) -> str:
