@@ -33,7 +33,7 @@ def run_gate(
             champion = registry.aliased(CHAMPION)
             if champion and int(champion.version) == number and "hpo.decision" in champion.tags:
                 return _recorded_verdict(champion), number  # A resumed search got this far before.
-            loader = champion and partial(load_champion, registry, champion, version)
+            loader = partial(load_champion, registry, champion, version) if champion else None
             pinned = champion is not None and PINNED_TAG in champion.tags
             verdict = decide(challenger, number, study, loader, pinned=pinned)
             facts = {f"hpo.{k}": v for k, v in vars(verdict).items() if k != "rival"}
@@ -41,14 +41,14 @@ def run_gate(
             if not verdict.promotes:
                 registry.set_alias(CHALLENGER, version)
                 champion = registry.aliased(CHAMPION)
-                return verdict, champion and int(champion.version)
+                return verdict, int(champion.version) if champion else None
             if registry.crown(version, champion):
                 return verdict, number
         error = _kept_changing(registry)
         registry.describe(version, str(error), {"hpo.decision": "held", "hpo.reason": error})
         registry.set_alias(CHALLENGER, version)
         champion = registry.aliased(CHAMPION)
-        return Verdict("held", str(error)), champion and int(champion.version)
+        return Verdict("held", str(error)), int(champion.version) if champion else None
 
 
 def _recorded_verdict(version: ModelVersion) -> Verdict:
