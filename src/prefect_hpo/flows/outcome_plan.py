@@ -29,10 +29,10 @@ from prefect_hpo.tasks.proposing import RealRows, propose
 from prefect_hpo.tasks.reporting import WriteUp
 from prefect_hpo.tracking.journal import Header
 from prefect_hpo.tracking.run_writer import RunWriter
+from prefect_hpo.training.base_pool import Pool
 from prefect_hpo.training.outcome.features import Features
 from prefect_hpo.training.outcome.landscape import Landscape
 from prefect_hpo.training.outcome.work import OutcomeWork
-from prefect_hpo.training.pool import LocalPool
 
 MOST_REFERENCE_ROWS = 50_000
 ROWS_FOR_SPREADS = 300
@@ -95,9 +95,7 @@ class OutcomePlan(Plan):
     def own_params(self, params: Params, budget: int) -> dict[str, Any]:
         return dict(params)
 
-    def finish(
-        self, pool: LocalPool, writer: RunWriter, ledger: Ledger, after: object
-    ) -> OutcomeResult:
+    def finish(self, pool: Pool, writer: RunWriter, ledger: Ledger, after: object) -> OutcomeResult:
         self.evidence.last_step = found = propose(pool, ledger, after)
         proposals = self.real.beside(found.inputs)
         writer.catch_up()

@@ -118,7 +118,7 @@ class Outcome(Settings):
         return str(self.reference) if isinstance(self.reference, Path) else self.reference
 
 
-_SEARCH_KEYS = ("name", "folder", "seed", "workers", "worker_memory")
+_SEARCH_KEYS = ("name", "folder", "seed", "workers", "worker_memory", "cluster")
 _MERGED_KEYS = ("freeze", "bounds", "read")
 
 

@@ -9,8 +9,8 @@ from prefect import task
 from prefect_hpo.study.dimensions import Range
 from prefect_hpo.study.ledger import Ledger
 from prefect_hpo.study.space import Params
+from prefect_hpo.training.base_pool import Pool
 from prefect_hpo.training.outcome.landscape import Landscape
-from prefect_hpo.training.pool import LocalPool
 
 
 class Proposals:
@@ -21,7 +21,7 @@ class Proposals:
 
 
 @task(persist_result=False)
-def propose(pool: LocalPool, ledger: Ledger, after: object = None) -> Proposals:
+def propose(pool: Pool, ledger: Ledger, after: object = None) -> Proposals:
     """Refine the islands' optima into proposals that lie apart."""
     results = [ledger.outcome(island) for island in ledger.ranked()]
     inputs, used = pool.call("propose", [each for r in results for each in r.details["optima"]])

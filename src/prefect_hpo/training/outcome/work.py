@@ -21,7 +21,7 @@ Evolve = Callable[[Problem, Judge, int], tuple[list[tuple[Job, Result]], int]]
 OPTIMA_PER_PROPOSAL = 4
 BEST_REAL_ROWS = 60
 FOUNDERS = 15
-NEAR_AN_END = 0.02
+NEAR_AN_END = 0.15
 MOST_ENDS_TRIED = 10
 
 
@@ -101,7 +101,7 @@ class OutcomeWork(Work):
         return [inputs for _, inputs in sorted(proposals, key=lambda pair: pair[0])], spent
 
     def _at_ends(self, inputs: Params, loss: float, judge: Judge) -> tuple[float, Params, int]:
-        """Mutations bounce off the bounds, and so give a trace of what is best left out."""
+        """Mutations bounce off the bounds, so an optimum on one is approached but never reached."""
         ends = [
             (name, each.from_unit(round(unit)))
             for name, each in self.features.space.dimensions.items()
@@ -110,6 +110,6 @@ class OutcomeWork(Work):
         ][:MOST_ENDS_TRIED]
         for name, end in ends:
             (result,) = judge([moved := {**inputs, name: end}])
-            if result.loss is not None and result.loss <= loss and not result.measures["violation"]:
+            if result.loss is not None and result.loss < loss and not result.measures["violation"]:
                 inputs, loss = moved, result.loss
         return loss, inputs, len(ends)
