@@ -5,7 +5,7 @@ from threading import Thread
 
 import pytest
 from fault_helpers import LINE
-from helpers import churn_table
+from helpers import churn_table, plan_for
 from prefect import flow
 from prefect.states import Running
 from scipy.stats import uniform
@@ -19,6 +19,7 @@ from prefect_hpo.flows.search_folder import SearchFolder
 from prefect_hpo.flows.session import open_session
 from prefect_hpo.flows.strategy_flows import make_plan
 from prefect_hpo.study.loading import load_function_study, load_study
+from prefect_hpo.tracking.journal import first_line
 from prefect_hpo.tracking.store import ensure_experiment
 
 TOKEN = "s3cr3t-t0k3n"
@@ -96,3 +97,18 @@ def test_a_digest_follows_what_a_function_computes_and_not_where_it_lies():
     assert digest([scaled(2), {"x": uniform(0, 1)}]) == before
     assert digest([scaled(3), {"x": uniform(0, 1)}]) != before
     assert digest([scaled(2), {"x": uniform(0, 2)}]) != before
+
+
+def test_identity_columns_that_were_assumed_in_an_outage_are_not_inherited(name, client, tmp_path):
+    table = churn_table(100)
+    study = {"name": name, "target": "churn", "model": "linear", "warm_start": False}
+    header = plan_for(table, **study).header()
+    for order, (columns, identity) in enumerate([(["age"], "sure"), (["spend"], "assumed")]):
+        header.data.identity_columns, header.identity_is_sure = columns, identity == "sure"
+        (tmp_path / "journal.jsonl").write_bytes(first_line(header))
+        tags = {"hpo.kind": "table", "hpo.identity": identity}
+        run_id = client.create_run(ensure_experiment(client, name), order + 1, tags).info.run_id
+        client.log_artifact(run_id, tmp_path / "journal.jsonl")
+        client.set_terminated(run_id)
+
+    assert plan_for(table, **study).table.identity_columns == ["age"]

@@ -30,12 +30,12 @@ from prefect_hpo.tracking.outages import is_outage, note_state, patiently, seems
 from prefect_hpo.tracking.parents import ATTEMPT_TAG, HOLDER_TAG, HOPELESS_TAG
 from prefect_hpo.tracking.run_writer import RunWriter
 from prefect_hpo.tracking.store import public_uri
-from prefect_hpo.training.pool import LocalPool
+from prefect_hpo.training.base_pool import Pool
 
-Loop = Callable[[Search, LocalPool], object]
+Loop = Callable[[Search, Pool], object]
 
 
-def run_tasks(search: Search, pool: LocalPool) -> object:
+def run_tasks(search: Search, pool: Pool) -> object:
     run_loop(search, steps := TaskSteps(search, pool))
     return steps.loose_ends
 
@@ -88,7 +88,7 @@ def _replayed(session: Session, journal: Journal) -> Search:
     return search
 
 
-def _restore_checkpoints(pool: LocalPool, ledger: Ledger, held: list[int]) -> None:
+def _restore_checkpoints(pool: Pool, ledger: Ledger, held: list[int]) -> None:
     """Weights that passed through other parameters can only be made again by the same steps.
 
     Any other job that finds no checkpoint trains from the start.
@@ -107,7 +107,7 @@ def _restore_checkpoints(pool: LocalPool, ledger: Ledger, held: list[int]) -> No
 def _on_open(session: Session, context: Context, run_id: str) -> None:
     """On the writer's thread, so that MLflow holds nothing up."""
     plan = session.plan
-    session.folder.note(run_id=run_id, tracking_uri=public_uri(plan.client))
+    session.folder.note(run_id=run_id, tracking_uri=public_uri(plan.client), taken_from=None)
     with suppress(Exception):
         if plan.earlier and plan.earlier.run and not plan.earlier.is_here:
             context.run(remains.close_flow_run_of, plan.earlier.run.data.tags)

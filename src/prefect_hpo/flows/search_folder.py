@@ -24,7 +24,7 @@ PROBE_SECONDS = 2.0
 class Record(BaseModel):
     """Exists while anything about the search is unsettled.
 
-    `holder` names this copy of the search, and `taken_from` another machine's that it continues.
+    `holder` names this copy of the search, and `taken_from` the copy that MLflow still names.
     `flow_runs` may still be open in Prefect; each has the number of its attempt.
     """
 

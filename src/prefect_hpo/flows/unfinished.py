@@ -103,7 +103,12 @@ class EarlierSearch:
 
     def plan_like(self, plan: "Plan") -> "Plan":
         """Call once `why_not` has found nothing."""
-        return self.plan_from_snapshot() if self.is_here else self._continued_by(plan)
+        if not self.is_here:
+            return self._continued_by(plan)
+        saved = self.plan_from_snapshot()
+        # Raising it is the remedy for a final fit that ran out of memory.
+        saved.study = saved.study.model_copy(update={"worker_memory": plan.study.worker_memory})
+        return saved
 
     def _continued_by(self, plan: "Plan") -> "Plan":
         assert self.header is not None
