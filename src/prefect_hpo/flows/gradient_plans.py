@@ -24,17 +24,17 @@ from prefect_hpo.hpo_strategies.catalog import split_spec
 from prefect_hpo.study.bilevel import UNROLLED, Bilevel
 from prefect_hpo.study.errors import InputError, SearchError
 from prefect_hpo.study.ledger import Ledger
-from prefect_hpo.study.models import ModelChoice, model_specs
+from prefect_hpo.study.models import Model, ModelChoice, model_specs
 from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.schema import FunctionStudy, Study
 from prefect_hpo.study.space import Params
 from prefect_hpo.study.starts import complete_start
 from prefect_hpo.tracking.report.text import escape, shown
 from prefect_hpo.tracking.run_writer import RunWriter
+from prefect_hpo.training.base_pool import Pool
 from prefect_hpo.training.gradient.function_work import BilevelWork, SlopedFunctionWork
 from prefect_hpo.training.gradient.sample import inner_folds
 from prefect_hpo.training.gradient.table_work import DescentWork, SlopeWork
-from prefect_hpo.training.pool import LocalPool
 from prefect_hpo.training.resources import choose_resource
 
 MOST_SHOWN = 30
@@ -68,7 +68,7 @@ class _Descending(Plan):
         if not (self.study.budget.trials or self.study.budget.timeout):
             self.trials, self.limits = self.recipe.trials, replace(self.limits, timeout=None)
 
-    def prepare(self, pool: LocalPool, resources: ExitStack) -> None:
+    def prepare(self, pool: Pool, resources: ExitStack) -> None:
         super().prepare(pool, resources)
         try:
             pool.call("check")
@@ -77,6 +77,12 @@ class _Descending(Plan):
 
     def own_params(self, params: Params, budget: int) -> dict[str, Any]:
         return dict(params)
+
+
+class _OneModel(ModelChoice):
+    def pick(self, params: Params) -> tuple[Model, dict[str, Any]]:
+        """A finished trial also holds its best number of steps, which is outside the space."""
+        return next(iter(self.models.values())), dict(params)
 
 
 class GradientTablePlan(_Descending, TablePlan):
@@ -124,7 +130,7 @@ class GradientTablePlan(_Descending, TablePlan):
             space=self.space,
             defaults=recipe.first,
         )
-        self.models, self._count = ModelChoice([model]), None
+        self.models, self._count = _OneModel([model]), None
         if name == "gradient_gp":
             resource, _ = choose_resource(self.needs, self.study.budget, self.models, table.folds)
         else:
@@ -137,9 +143,7 @@ class GradientTablePlan(_Descending, TablePlan):
         )
         return Problem(self.space, resource=resource, folds=table.folds.count)
 
-    def finish(
-        self, pool: LocalPool, writer: RunWriter, ledger: Ledger, after: object
-    ) -> TuneResult:
+    def finish(self, pool: Pool, writer: RunWriter, ledger: Ledger, after: object) -> TuneResult:
         result = super().finish(pool, writer, ledger, after)
         if self.strategy_name != "gradient_gp":
             uses_all = self.study.registers and self.study.refits_all
@@ -172,7 +176,7 @@ class BilevelPlan(_Descending, FunctionPlan):
         return Problem(space, resource=resource, starts=(*starts, space.adapt(recipe.first)))
 
     def finish(
-        self, pool: LocalPool, writer: RunWriter, ledger: Ledger, after: object
+        self, pool: Pool, writer: RunWriter, ledger: Ledger, after: object
     ) -> MinimizeResult:
         result = super().finish(pool, writer, ledger, after)
         _record(result, pool.call("learned", ledger.trials[result.best_trial].params), writer)

@@ -92,7 +92,7 @@ RECIPES: dict[str, dict[str, Recipe]] = {
             settings=_UNROLLED_NETWORK,
         ),
     },
-    "self_tuning": {"mlp": Recipe(_ONE_RUN, 1, 300, 300, _NETWORK)},
+    "self_tuning": {"mlp": Recipe(_ONE_RUN, 1, 250, 500, _NETWORK)},
     "darts": {"mlp": Recipe(_ONE_RUN, 1, 300, 300, _NETWORK | {"layers": (64, 64, 64)})},
 }
 OWN_LOSSES = Recipe({"step_size": _DESCENT["step_size"]}, 1, 10, 100)

@@ -22,10 +22,17 @@ class DescentOptions(Settings):
     sampler: str | dict[str, Any] = Field("random", description="Chooses each descent's settings")
 
 
-def _options(*names: str) -> Any:
+def _options(owner: str, *names: str) -> Any:
+    """Some of the shared settings, under a name by which a snapshot can find the class."""
     known = DescentSettings.model_fields
     fields: dict[str, Any] = {name: (known[name].annotation, known[name]) for name in names}
-    return create_model("Options", __base__=DescentOptions, **fields)
+    return create_model(
+        "Options",
+        __base__=DescentOptions,
+        __module__=__name__,
+        __qualname__=f"{owner}.Options",
+        **fields,
+    )
 
 
 class Descents(Strategy):
@@ -56,16 +63,18 @@ class Descents(Strategy):
 class Hypergradient(Descents):
     """Implicit or unrolled differentiation of training."""
 
-    Options = _options(*(name for name in DescentSettings.model_fields if name != "response"))
+    Options = _options(
+        "Hypergradient", *(name for name in DescentSettings.model_fields if name != "response")
+    )
 
 
 class SelfTuning(Descents):
     """Differentiation through a learned response of the weights to the hyperparameters."""
 
-    Options = _options("response", "training_steps", "splits", "patience", "layers")
+    Options = _options("SelfTuning", "response", "training_steps", "splits", "patience", "layers")
 
 
 class Darts(Descents):
     """Differentiation of a softmax mixture of architectures."""
 
-    Options = _options("training_steps", "splits", "patience", "layers")
+    Options = _options("Darts", "training_steps", "splits", "patience", "layers")

@@ -22,6 +22,8 @@ WEIGHT_STEPS = 4
 WARM_UP_STEPS = 20
 RATE = 0.005
 PERTURBATION = 0.5
+# A response learns more slowly than the weights, or the noise of its steps would drown its slope.
+GAIN = 0.3
 MOST_DROPOUT = 0.5
 DECAYS = (1e-3, 100.0)
 
@@ -65,13 +67,14 @@ class SelfTuning(Relaxation):
         if self.response == "hypernetwork":
             response = jax.tree.map(lambda w: np.zeros((hyper.size, *w.shape)), weights)
         else:
-            gains = [rng.normal(0, 0.3, (hyper.size, len(bias))) for _, bias in weights]
+            gains = [rng.normal(0, GAIN, (hyper.size, len(bias))) for _, bias in weights]
             response = [jax.tree.map(np.zeros_like, weights), gains]
         return (weights, networks.single(response)), hyper
 
     def _shift(self, response: Any, offset: Any) -> Any:
         if self.response == "hypernetwork":
-            return jax.tree.map(lambda each: jnp.tensordot(offset.ravel(), each, 1), response)
+            gains = GAIN * offset.ravel()
+            return jax.tree.map(lambda each: jnp.tensordot(gains, each, 1), response)
         scales = (offset.ravel() @ gain for gain in response[1])
         return [(w * scale, b * scale) for (w, b), scale in zip(response[0], scales, strict=True)]
 

@@ -105,7 +105,7 @@ class SmoothPreset(ABC):
         return self._descent(params).advance(state, params["step_size"], steps)
 
     def _named(self, flat: Floats) -> Values:
-        return dict(jax.device_get(self.hypergradient.hyper_of(flat)))
+        return dict(jax.device_get(self.hypergradient.hyper_of(jnp.asarray(flat))))
 
     def _element_names(self) -> list[str]:
         return self.sample.names

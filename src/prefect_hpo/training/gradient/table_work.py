@@ -69,7 +69,8 @@ class DescentWork(TableWork):
 
     def score(self, estimators: Iterable[Any]) -> Result:
         """The study's metric for each fold's fitted estimator."""
-        losses, measures = [], {}
+        losses: list[float] = []
+        measures: dict[str, float] = {}
         for fold, estimator in enumerate(estimators):
             training, encoded = self.encode(self.model, fold, 1.0)
             predictor, scored = as_predictor(training, estimator), self.folds[fold][1]
