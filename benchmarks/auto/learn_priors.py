@@ -23,7 +23,8 @@ from prefect_hpo.training.counts import best_count, counting_of, is_over, mean_c
 CANDIDATES_A_TABLE = 2
 GUESSES = 4
 # A guess may cost e times as much if it lowers the error by this share.
-COST_WEIGHT = 0.002
+CHOOSING_WEIGHT = 0.002
+ORDERING_WEIGHT = 0.01
 LIGHTGBM_NAMES = {
     "learning_rate": "learning_rate",
     "max_leaf_nodes": "num_leaves",
@@ -68,13 +69,17 @@ def portfolio(cases: list[Case]) -> list[dict]:
     found = [guess for case in cases for guess in candidates(case)]
     found = list({json.dumps(guess): guess for guess in found}.values())
     errors, costs = np.array([[assess(case, guess) for case in cases] for guess in found]).T
-    best = np.array([assess(case, {})[0] for case in cases])
-    chosen: list[int] = []
-    for _ in range(min(GUESSES, len(found))):
-        worth = np.minimum(errors, best[:, None]).mean(axis=0) + COST_WEIGHT * costs.mean(axis=0)
-        worth[chosen] = np.inf
-        chosen.append(int(worth.argmin()))
-        best = np.minimum(best, errors[:, chosen[-1]])
+    defaults = np.array([assess(case, {})[0] for case in cases])
+
+    def greedy(among: list[int], cost_weight: float) -> list[int]:
+        best, picked = defaults, []
+        for _ in range(min(GUESSES, len(among))):
+            worth = (np.minimum(errors, best[:, None]) + cost_weight * costs).mean(axis=0)
+            picked.append(min((n for n in among if n not in picked), key=worth.__getitem__))
+            best = np.minimum(best, errors[:, picked[-1]])
+        return picked
+
+    chosen = greedy(greedy(list(range(len(found))), CHOOSING_WEIGHT), ORDERING_WEIGHT)
     return [
         {name: float(f"{v:.3g}") if isinstance(v, float) else v for name, v in found[n].items()}
         for n in chosen

@@ -8,6 +8,7 @@ from benchmarks.auto.recorded import Case
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
+from prefect_hpo.study.dimensions import label
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.study.problem import Problem
 from prefect_hpo.training.guidance import prepare_races
@@ -25,7 +26,8 @@ class RecordedRace(RaceWork):
     billed: float = 0.0
 
     def trace(self, model, params, fold, share, counts, stop):
-        curve, seconds, scorings = self.case.fit(params, fold, counts, stop, share)
+        labels = {name: label(value) for name, value in params.items()}
+        curve, seconds, scorings = self.case.fit(labels, fold, counts, stop, share)
         self.billed += seconds + sum(scorings)
         return curve
 

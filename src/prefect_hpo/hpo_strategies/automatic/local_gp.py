@@ -24,6 +24,7 @@ from prefect_hpo.study.settings import Settings
 from prefect_hpo.study.space import Floats, Params
 
 STARTUP = 6
+GUIDED_STARTUP = 3
 NEAR_ROWS = 60
 FAR_ROWS = 30
 KERNEL_GROWTH = 1.25
@@ -32,7 +33,8 @@ GOOD_POINTS = 3
 CANDIDATES = 256
 STEP = 0.2
 LEAST_STEP = 0.12
-WIDE_EVERY = 5
+NEAR_SHARE = 0.2
+WIDE_EVERY = 8
 MOST_CLIMBED = 100
 MOST_TRIED = 50
 
@@ -52,7 +54,9 @@ class LocalGp(Sampler):
             self.families.observe(job, result)
 
     def suggest(self, history: History, rng: np.random.Generator) -> Params:
-        evidence = history.evidence(rng, STARTUP)
+        # A higher budget's results are used once there are two for each parameter.
+        evidence = history.evidence(rng, max(STARTUP, 2 * len(self.space.free)))
+        startup = GUIDED_STARTUP if self.problem.guidance.guesses else STARTUP
         for held in self._held(history):
             columns = [self.space.free.index(name) for name in held]
             units = [self.space.dimensions[name].to_unit(value) for name, value in held.items()]
@@ -60,7 +64,7 @@ class LocalGp(Sampler):
             if self.families is not None:
                 own = points[:, columns[-1]] == units[-1]
                 points, losses = points[own], losses[own]
-            if len(losses) < STARTUP or not np.ptp(losses):
+            if len(losses) < startup or not np.ptp(losses):
                 width = len(self.space.free)
                 found = sobol_point(width, len(history.tried), self.problem.seed)[None].copy()
             else:
@@ -113,12 +117,13 @@ class LocalGp(Sampler):
 
         good = points[rows][np.argsort(seen.targets, kind="stable")[:GOOD_POINTS]]
         if not self.problem.guidance.guesses or not len(history.tried) % WIDE_EVERY:
-            return maximise(score, self.encoding, good, rng, smooth=len(losses) <= MOST_CLIMBED)
+            climbs = len(history.tried) <= MOST_CLIMBED and self.problem.resource.high == 1
+            return maximise(score, self.encoding, good, rng, smooth=climbs)
         # A model's good region is known, and a very short step would only fit the folds' noise.
         origins = good[rng.integers(len(good), size=CANDIDATES)]
         candidates = self.encoding.perturb(origins, STEP, 0.5, rng)
         distances = cdist(features(candidates), seen.features).min(axis=1)
-        is_near = distances < min(LEAST_STEP, float(np.median(distances)))
+        is_near = distances < min(LEAST_STEP, float(np.quantile(distances, NEAR_SHARE)))
         return candidates[np.lexsort((-score(candidates), is_near))]
 
     def _kernel(self, features: Floats, targets: Floats) -> Kernel:
