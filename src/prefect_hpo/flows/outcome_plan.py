@@ -100,8 +100,9 @@ class OutcomePlan(Plan):
         proposals = self.real.beside(found.inputs)
         writer.catch_up()
         common = self._common_fields(writer, ledger, ledger.ranked()[0])
+        common.update(best_params=proposals[0]["inputs"], measures={})
         result = OutcomeResult(
-            **common | {"best_params": proposals[0]["inputs"], "measures": {}},
+            **common,
             model=self.settings.model,
             version=self.version,
             aim=outcome_review.aim(self.settings, self.target),

@@ -80,7 +80,7 @@ class Landscape:
     def values(self, rows: pd.DataFrame) -> Floats:
         """The objective. A curve's area is divided by its width, so it keeps the model's units."""
         if callable(self._objective):
-            return _per_row(self._objective(rows.copy(), self.predict), rows).astype(float)
+            return np.asarray(_per_row(self._objective(rows.copy(), self.predict), rows), float)
         if self.features.over is None:
             return self.predict(rows)
         grid = self.features.grid
@@ -97,7 +97,7 @@ class Landscape:
 
     def penalties(self, rows: pd.DataFrame) -> Floats:
         if self._penalty is not None:
-            return _per_row(self._penalty(rows.copy()), rows).astype(float)
+            return np.asarray(_per_row(self._penalty(rows.copy()), rows), float)
         if not self._is_near_data:
             return np.zeros(len(rows))
         return PENALTY_IN_SPREADS * self._spread * np.maximum(self.strangeness(rows) - 1, 0)
