@@ -19,6 +19,7 @@ def resume(
     run: Annotated[
         str | None, Option(metavar="ID", help="An MLflow or Prefect run.  [default: the latest]")
     ] = None,
+    cluster: options.Cluster = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Continue a search that was stopped or could not finish."""
@@ -26,5 +27,5 @@ def resume(
     from prefect_hpo.flows.summary import as_text
 
     with redirect_stdout(sys.stderr):
-        result = resume_study(study, run, True, {})
+        result = resume_study(study, run, True, {"cluster": cluster})
     print(result.to_json() if as_json else f"\n{as_text(result)}")

@@ -15,8 +15,8 @@ from prefect_hpo.study.space import Params, Space
 from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.study.starts import complete_start
 from prefect_hpo.tracking.run_writer import RunWriter
+from prefect_hpo.training.base_pool import Pool
 from prefect_hpo.training.estimator_work import BRANCH, CrossValidation, EstimatorWork, own_names
-from prefect_hpo.training.pool import LocalPool
 
 
 @dataclass(kw_only=True)
@@ -70,7 +70,7 @@ class EstimatorPlan(FunctionPlan):
         return own_names(self.problem.space, params)
 
     def finish(
-        self, pool: LocalPool, writer: RunWriter, ledger: Ledger, after: object
+        self, pool: Pool, writer: RunWriter, ledger: Ledger, after: object
     ) -> EstimatorResult:
         result = super().finish(pool, writer, ledger, after)
         return EstimatorResult(**vars(result), candidates=self.candidates(ledger))

@@ -14,8 +14,8 @@ from prefect_hpo.study.space import Params
 from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.study.starts import complete_start, space_of_starts
 from prefect_hpo.tracking.run_writer import RunWriter
+from prefect_hpo.training.base_pool import Pool
 from prefect_hpo.training.function_work import FunctionWork, arguments_taken
-from prefect_hpo.training.pool import LocalPool
 from prefect_hpo.training.resources import bounded_resource
 
 _NEEDED_ARGUMENTS = {
@@ -80,7 +80,7 @@ class FunctionPlan(Plan):
         return self.problem.space.resolve(params)
 
     def finish(
-        self, pool: LocalPool, writer: RunWriter, ledger: Ledger, after: object
+        self, pool: Pool, writer: RunWriter, ledger: Ledger, after: object
     ) -> MinimizeResult:
         best = ledger.ranked()[0]
         writer.catch_up()

@@ -34,7 +34,9 @@ from prefect_hpo.tracking.precedents import load_precedents
 from prefect_hpo.tracking.run_writer import RunWriter
 from prefect_hpo.tracking.store import connect, find_experiment
 from prefect_hpo.tracking.trial_runs import score_key
-from prefect_hpo.training.pool import LocalPool, core_count
+from prefect_hpo.training.base_pool import Pool
+from prefect_hpo.training.cluster.connection import thread_count
+from prefect_hpo.training.pool import core_count
 from prefect_hpo.training.work import Work
 
 DEFAULT_TRIALS = 50
@@ -114,12 +116,13 @@ class Plan(ABC):
                 source, problem.space, folder=study.folder, client=lambda: self.client
             )
         ]
+        at_hand = core_count() if study.cluster is None else max(thread_count(study.cluster), 1)
         most = min(self.trials or float("inf"), problem.space.size)
         self.problem = replace(
             problem,
             seed=study.seed,
             trials=self.trials,
-            workers=int(min(study.workers or core_count(), most)),
+            workers=int(min(study.workers or at_hand, most)),
             precedents=(*problem.precedents, *imported),
             objectives=tuple(study.objectives),
             constraints=study.constraints,
@@ -153,7 +156,7 @@ class Plan(ABC):
             started_in=flow_run.get_id(),
         )
 
-    def prepare(self, pool: LocalPool, resources: ExitStack) -> None:  # noqa: B027
+    def prepare(self, pool: Pool, resources: ExitStack) -> None:  # noqa: B027
         """Checks that need a worker, and whatever should start before the search does."""
 
     @abstractmethod
@@ -161,9 +164,7 @@ class Plan(ABC):
         """A configuration as the user's estimator or function takes it."""
 
     @abstractmethod
-    def finish(
-        self, pool: LocalPool, writer: RunWriter, ledger: Ledger, after: object
-    ) -> SearchResult:
+    def finish(self, pool: Pool, writer: RunWriter, ledger: Ledger, after: object) -> SearchResult:
         """Everything after the search. `after` is its last round, for the DAG's edge."""
 
     def flow(self) -> Flow[..., SearchResult]:

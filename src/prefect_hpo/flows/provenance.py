@@ -3,8 +3,9 @@
 import ast
 import re
 import subprocess
+import sys
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.metadata import PackageNotFoundError, version
@@ -23,6 +24,7 @@ _NOT_DIGESTED: dict[str, Any] = {
     "schedule": True,
     "workers": True,
     "worker_memory": True,
+    "cluster": True,
     "data": {"source"},
     "precedents": True,
 }
@@ -68,11 +70,25 @@ def local_files(settings: object, folder: str) -> set[Path]:
 
     Imports are followed in the text, so the answer does not depend on what has been run so far.
     """
-    pending, seen, files = set(_modules_named(settings)), set(), set()
+    return set(_sources(_modules_named(settings), folder).values())
+
+
+def sources_in_use(settings: object, folder: str) -> dict[str, Path]:
+    """`local_files` and the local modules that are loaded, by their paths below an import root."""
+    loaded = {
+        name.partition(".")[0]
+        for name, module in list(sys.modules.items())
+        if is_local(name, getattr(module, "__dict__", {}).get("__file__"))
+    }
+    return _sources({*loaded, *_modules_named(settings)} - {"__main__", "__mp_main__"}, folder)
+
+
+def _sources(names: Iterable[str], folder: str) -> dict[str, Path]:
+    pending, seen, files = set(names), set(), {}
     while pending:
         seen.add(name := pending.pop())
-        for file in _own_source(name, folder):
-            files.add(file)
+        for place, file in _own_source(name, folder).items():
+            files[place] = file
             pending |= set(_modules_imported(file)) - seen
     return files
 
@@ -90,16 +106,20 @@ def _modules_named(value: object) -> Iterator[str]:
             yield from _modules_named(value.get_params(deep=False))
 
 
-def _own_source(name: str, beside: str) -> list[Path]:
+def _own_source(name: str, beside: str) -> dict[str, Path]:
     """A top-level module's file, or all of a package's."""
     with suppress(ValueError):  # A script has no spec.
         if spec := find_spec(name) or PathFinder.find_spec(name, [beside]):
             folders = [Path(folder) for folder in spec.submodule_search_locations or ()]
             if not folders:
-                return [Path(str(spec.origin))] if is_local(name, spec.origin) else []
+                return {f"{name}.py": Path(str(spec.origin))} if is_local(name, spec.origin) else {}
             own = [folder for folder in folders if is_local(name, folder / "__init__.py")]
-            return [file for folder in own for file in folder.rglob("*.py")]
-    return []
+            return {
+                f"{name}/{file.relative_to(folder)}": file
+                for folder in own
+                for file in folder.rglob("*.py")
+            }
+    return {}
 
 
 def _modules_imported(file: Path) -> Iterator[str]:

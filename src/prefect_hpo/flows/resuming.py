@@ -43,8 +43,8 @@ def resume_study(
     source: Any, run: str | None, progress: bool, options: dict[str, Any]
 ) -> SearchResult:
     began, study = time.monotonic(), None
-    if isinstance(source, str) and not is_study_file(source) and not options:
-        name = SearchSettings.parse({"name": source}, "resume").name
+    if isinstance(source, str) and not is_study_file(source) and options.keys() <= {"cluster"}:
+        name = SearchSettings.parse({"name": source, **options}, "resume").name
     else:
         is_function = callable(source) and not {"target", "data"} & options.keys()
         load = load_function_study if is_function else load_study
@@ -52,9 +52,9 @@ def resume_study(
         name = study.name
     with prefect_api():
         if isinstance(found := _find(name, run), SearchFolder):
-            return _start_over(found, study, progress)
+            return _start_over(found, study, progress, options.get("cluster"))
         with saying_how_to_resume(name):
-            result = _continue(found, study, progress)
+            result = _continue(found, study, progress, options.get("cluster"))
     result.seconds = time.monotonic() - began
     return result
 
@@ -97,11 +97,13 @@ def _find(name: str, run: str | None) -> "EarlierSearch | SearchFolder":
 
 
 def _start_over(
-    folder: SearchFolder, study: Study | FunctionStudy | None, progress: bool
+    folder: SearchFolder, study: Study | FunctionStudy | None, progress: bool, cluster: str | None
 ) -> SearchResult:
     with folder.held():
         try:
-            result = run_study(study or next(load_snapshot(folder.study)), progress=progress)
+            begun = study or next(load_snapshot(folder.study))
+            moved = begun.model_copy(update={"cluster": cluster or begun.cluster})
+            result = run_study(moved, progress=progress)
         except InputError:
             folder.clear()
             raise
@@ -110,9 +112,14 @@ def _start_over(
 
 
 def _continue(
-    search: "EarlierSearch", study: Study | FunctionStudy | None, progress: bool
+    search: "EarlierSearch",
+    study: Study | FunctionStudy | None,
+    progress: bool,
+    cluster: str | None,
 ) -> SearchResult:
     plan = _plan(search, study)
+    if study is not None or cluster is not None:  # The cluster may have moved, or be gone.
+        plan.study = plan.study.model_copy(update={"cluster": study.cluster if study else cluster})
     if plan.kind != "table":
         return search_with(plan, progress)
     from prefect_hpo.flows.conduct import conduct

@@ -20,7 +20,8 @@ from prefect_hpo.training.local_code import is_local
 FOLDS = "the rows of the folds"
 DEEPEST = 8
 # These change neither a trial nor the winner. The journal holds what history and precedents gave.
-_FREE = {"name", "folder", "schedule", "workers", "worker_memory", "precedents", "warm_start"}
+_FREE = {"name", "folder", "schedule", "precedents", "warm_start"}
+_FREE |= {"workers", "worker_memory", "cluster"}
 
 
 def digest(value: object) -> str:

@@ -8,6 +8,7 @@ from prefect.context import FlowRunContext
 
 from prefect_hpo.flows.beginnings import resume_command
 from prefect_hpo.flows.plan import Plan
+from prefect_hpo.flows.pools import open_pool
 from prefect_hpo.flows.results import SearchResult
 from prefect_hpo.flows.review import load_plotting
 from prefect_hpo.flows.sameness import code_digests
@@ -16,7 +17,7 @@ from prefect_hpo.flows.unfinished import EarlierSearch
 from prefect_hpo.study.errors import InputError, SearchError
 from prefect_hpo.tracking.journal import first_line
 from prefect_hpo.tracking.parents import HOLDER_TAG
-from prefect_hpo.training.pool import LocalPool
+from prefect_hpo.training.base_pool import Pool
 from prefect_hpo.training.snapshot import save_snapshot, write_whole
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -38,9 +39,7 @@ class Session:
         "shows_progress",
     )
 
-    def __init__(
-        self, plan: Plan, folder: SearchFolder, pool: LocalPool, shows_progress: bool
-    ) -> None:
+    def __init__(self, plan: Plan, folder: SearchFolder, pool: Pool, shows_progress: bool) -> None:
         self.plan, self.folder, self.pool = plan, folder, pool
         self.shows_progress = shows_progress
         self.is_hopeless = self.lost_prefect = False
@@ -64,9 +63,7 @@ def open_session(plan: Plan, *, shows_progress: bool = False) -> Iterator[Sessio
         try:
             with ExitStack() as resources:
                 _furnish(folder, plan)
-                quiet, memory = plan.kind == "table", plan.study.worker_memory
-                pool = LocalPool(folder.path, plan.problem.workers, quiet=quiet, memory=memory)
-                resources.enter_context(pool)
+                pool = open_pool(plan, folder.path, resources)
                 plan.prepare(pool, resources)
                 if not folder.journal.exists():
                     write_whole(folder.journal, first_line(header := plan.header()))

@@ -116,5 +116,6 @@ def require_threads() -> None:
     if context is not None and not isinstance(context.task_runner, ThreadPoolTaskRunner):
         raise InputError(
             f"A search cannot run on {type(context.task_runner).__name__}: its tasks share one "
-            "coordinator, and hand fits to worker processes. Remove it, and set `workers`."
+            "coordinator, and hand fits to worker processes. Remove it, and set `workers`, or "
+            "`cluster` for Dask."
         )

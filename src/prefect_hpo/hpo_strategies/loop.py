@@ -65,11 +65,15 @@ def prune(search: Search, evaluated: Round, free: Callable[[list[int]], None]) -
 
 
 class Steps(Protocol):
-    """How the four steps are run. `train` only starts a round; `wait` gives the next to end."""
+    """How the four steps are run. `train` only starts a round; `wait` gives the next to end.
 
+    `width` is how many rounds can run at once. `wait` gives nothing if that grows first.
+    """
+
+    def width(self) -> int: ...
     def sample(self, after: Round | None) -> Round | None: ...
     def train(self, sampled: Round) -> None: ...
-    def wait(self) -> Round: ...
+    def wait(self) -> Round | None: ...
     def evaluate(self, trained: Round) -> Round: ...
     def prune(self, evaluated: Round) -> Round: ...
 
@@ -78,11 +82,12 @@ def run_loop(search: Search, steps: Steps) -> Round | None:
     """Keep every worker busy until the search ends, and return its last round."""
     running, latest = 0, None
     while True:
-        while running < search.problem.workers and (sampled := steps.sample(latest)):
+        while running < steps.width() and (sampled := steps.sample(latest)):
             steps.train(sampled)
             running += 1
         if not running:
             search.end()
             return latest
-        latest = steps.prune(steps.evaluate(steps.wait()))
-        running -= 1
+        if trained := steps.wait():
+            latest = steps.prune(steps.evaluate(trained))
+            running -= 1

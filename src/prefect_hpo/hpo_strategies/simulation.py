@@ -40,6 +40,9 @@ class Simulation:
         loop.run_loop(self.search, self)
         return self
 
+    def width(self) -> int:
+        return self.search.problem.workers
+
     def sample(self, after: Round | None) -> Round | None:
         return loop.sample(self.search)
 

@@ -92,6 +92,7 @@ class SearchSettings(Settings):
     budget: Budget = Budget()
     workers: PositiveInt | None = Field(None, description="By default one per core")
     worker_memory: ByteSize | None = Field(None, description="Each worker's limit, such as 4GB")
+    cluster: str | None = Field(None, description="A Dask scheduler, as tcp://host:8786")
     seed: int = Field(0, ge=0, lt=2**31)
     warm_start: bool = False
     folder: str = Field(".", description="Where relative paths and local modules are found")
@@ -102,6 +103,14 @@ class SearchSettings(Settings):
         if size is not None and size < LEAST_WORKER_MEMORY:
             raise ValueError("give at least 100MB, with a unit, such as 4GB.")
         return size
+
+    @field_validator("cluster")
+    @classmethod
+    def _check_cluster(cls, address: str | None) -> str | None:
+        form = r"((?!http)[a-z]+://)?([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}"
+        if address is not None and not re.fullmatch(form, address):
+            raise ValueError("give the Dask scheduler's own address, such as tcp://10.0.0.5:8786.")
+        return address
 
     @field_validator("name")
     @classmethod

@@ -22,7 +22,7 @@ from prefect_hpo.study.ledger import Ledger, Trial
 from prefect_hpo.tasks.table import PreparedTable
 from prefect_hpo.tracking.outages import time_to_upload
 from prefect_hpo.tracking.run_writer import RunWriter
-from prefect_hpo.training.pool import LocalPool
+from prefect_hpo.training.base_pool import Pool
 from prefect_hpo.training.snapshot import kept
 
 MOST_REFITS = 5
@@ -48,7 +48,7 @@ class Registered:
 
 @task(persist_result=False, task_run_name="refit")
 def refit(
-    pool: LocalPool, ledger: Ledger, rows: Rows, only: Trial | None = None, after: object = None
+    pool: Pool, ledger: Ledger, rows: Rows, only: Trial | None = None, after: object = None
 ) -> Refitted:
     """Train the best trial on `rows`, or the next best if the larger fit breaks a constraint."""
     candidates: Sequence[Trial] = [only] if only else ledger.ranked()[:MOST_REFITS]

@@ -1,6 +1,5 @@
 """The loop's steps as Prefect tasks. They run in the flow's process; workers do the fitting."""
 
-from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 
@@ -10,7 +9,7 @@ from prefect.futures import PrefectFuture
 from prefect_hpo.hpo_strategies import loop
 from prefect_hpo.hpo_strategies.loop import Round
 from prefect_hpo.hpo_strategies.search import Search
-from prefect_hpo.training.pool import LocalPool
+from prefect_hpo.training.base_pool import Pool
 
 WAKE_SECONDS = 0.2
 
@@ -24,7 +23,7 @@ def sample(search: Search, after: Round | list[Round] | None = None) -> Round | 
 
 
 @task(persist_result=False, task_run_name="train {sampled.job.trial}")
-def train(search: Search, pool: LocalPool, sampled: Round) -> Round:
+def train(search: Search, pool: Pool, sampled: Round) -> Round:
     """Fit the job in a worker, and while jobs are short, the next ones too."""
     trained = loop.train(
         search, sampled, lambda job: pool.fit(job, partial(search.interruption, job))
@@ -45,7 +44,7 @@ def evaluate(search: Search, trained: Round) -> Round:
 
 
 @task(persist_result=False, task_run_name="prune {evaluated.job.trial}")
-def prune(search: Search, pool: LocalPool, evaluated: Round) -> Round:
+def prune(search: Search, pool: Pool, evaluated: Round) -> Round:
     """Tell the strategy the result, and free the checkpoints of the trials that it drops."""
     return loop.prune(search, evaluated, pool.free)
 
@@ -53,8 +52,8 @@ def prune(search: Search, pool: LocalPool, evaluated: Round) -> Round:
 class TaskSteps:
     """Runs the loop as a DAG. Each `train` waits for its worker on a thread of its own."""
 
-    def __init__(self, search: Search, pool: LocalPool) -> None:
-        self._search, self._pool = search, pool
+    def __init__(self, search: Search, pool: Pool) -> None:
+        self._search, self._pool, self._width = search, pool, 1
         self._finished: SimpleQueue[PrefectFuture[Round]] = SimpleQueue()
         # Rounds that no job has followed yet. The next job, or the refit, descends from them all.
         self.loose_ends: list[Round] = []
@@ -67,13 +66,20 @@ class TaskSteps:
     def train(self, sampled: Round) -> None:
         train.submit(self._search, self._pool, sampled).add_done_callback(self._finished.put)
 
-    def wait(self) -> Round:
-        while True:
-            # Once a library such as Polars has hooked Ctrl-C, it no longer ends an endless wait.
-            with suppress(Empty):
+    def width(self) -> int:
+        """While a cluster has no workers, one job waits for the next to join."""
+        self._width = max(self._pool.capacity, 1)
+        return self._width
+
+    def wait(self) -> Round | None:
+        while self._pool.capacity <= self._width:
+            try:
+                # Once a library such as Polars has hooked Ctrl-C, it cannot end an endless wait.
                 finished = self._finished.get(timeout=WAKE_SECONDS)
-                break
-        return finished.result()
+            except Empty:
+                continue
+            return finished.result()
+        return None
 
     def evaluate(self, trained: Round) -> Round:
         return evaluate(self._search, trained)

@@ -6,19 +6,19 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, wait
 from contextlib import suppress
 from pathlib import Path
 from queue import LifoQueue
-from typing import Any, Self, TypeVar
+from typing import Any
 
 import loky
 import psutil
 
 from prefect_hpo.study.errors import SearchError
-from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.training import worker
+from prefect_hpo.training.base_pool import Answer, Pool
 from prefect_hpo.training.memory import Footprint, MemoryLimit
 
 POLL_SECONDS = 0.05
@@ -32,7 +32,6 @@ _THREAD_LIMITS = (
     "NUMEXPR_NUM_THREADS",
     "LOKY_MAX_CPU_COUNT",
 )
-Answer = TypeVar("Answer")
 
 
 def core_count() -> int:
@@ -78,16 +77,22 @@ class _Process:
                     os.killpg(self._keeper.pid, signal.SIGKILL)
 
 
-class LocalPool:
+class LocalPool(Pool):
     """Runs the snapshot in `folder`. `quiet` sends what workers print to a log file there.
 
-    `memory` is each worker's limit in bytes.
+    `memory` is each worker's limit in bytes. `threads` is each one's, by default an equal share.
     """
 
     def __init__(
-        self, folder: Path, workers: int, *, quiet: bool, memory: int | None = None
+        self,
+        folder: Path,
+        workers: int,
+        *,
+        quiet: bool,
+        memory: int | None = None,
+        threads: int = 0,
     ) -> None:
-        threads = max(core_count() // workers, 1)
+        threads = threads or max(core_count() // workers, 1)
         self.folder = folder
         self._spawn: Callable[[], _Process] = lambda: _Process(folder, threads, quiet)
         self._memory = MemoryLimit(memory, workers)
@@ -98,11 +103,9 @@ class LocalPool:
         for slot in range(workers):
             self._idle.put(slot)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
+    @property
+    def capacity(self) -> int:
+        return len(self._processes)
 
     def close(self) -> None:
         with self._replacing:
@@ -114,27 +117,7 @@ class LocalPool:
         for slot in range(len(self._processes)):
             self._await_start(slot)
 
-    def fit(self, job: Job, interruption: Callable[[float], Result | None]) -> Result:
-        """Run a job on an idle worker. `interruption` is asked, by seconds run, to end it."""
-        began = time.perf_counter()
-
-        def crashed(cause: str) -> Result:
-            return Result(seconds=time.perf_counter() - began, error=cause)
-
-        return self._run(worker.run_job, (job,), interruption, crashed)
-
-    def call(self, method: str, *arguments: Any, limit: float | None = None) -> Any:
-        """Call a method of the work on an idle worker, or raise a `SearchError` with the cause."""
-
-        def overdue(seconds: float) -> tuple[Any, str | None] | None:
-            return (None, f"It took over {limit:g} s.") if limit and seconds > limit else None
-
-        answer, error = self._run(worker.call, (method, *arguments), overdue, lambda c: (None, c))
-        if error is not None:
-            raise SearchError(error.partition("\n\n")[0])
-        return answer
-
-    def _run(
+    def run(
         self,
         function: Callable[..., Answer],
         arguments: tuple[Any, ...],
@@ -178,10 +161,3 @@ class LocalPool:
             if self._closed:
                 raise SearchError("The workers were stopped.")
             self._processes[slot] = self._spawn()
-
-    def has_checkpoint(self, job: int) -> bool:
-        return worker.checkpoint_path(self.folder, job).exists()
-
-    def free(self, jobs: Iterable[int]) -> None:
-        for number in jobs:
-            worker.checkpoint_path(self.folder, number).unlink(missing_ok=True)

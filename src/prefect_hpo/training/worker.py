@@ -5,6 +5,7 @@ import gc
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -22,6 +23,7 @@ from prefect_hpo.training.snapshot import load_snapshot, write_whole
 
 SNAPSHOT = "snapshot.pickle"
 LOG = "workers.log"
+CODE, CODE_ARCHIVE = "code", "code.zip"
 PARENT_CHECK_SECONDS = 0.5
 
 
@@ -52,6 +54,8 @@ def _exit_with(parent: int) -> None:
 
 @cache
 def _work(folder: Path) -> Any:
+    if (folder / CODE).exists():  # On a cluster, the user's modules came with the snapshot.
+        sys.path.insert(0, str(folder / CODE))
     # Loading imports the libraries, which makes a great many objects and no garbage.
     gc.disable()
     try:
@@ -70,23 +74,38 @@ def checkpoint_path(folder: Path, number: int) -> Path:
     return folder / f"checkpoint-{number}.pickle"
 
 
+def read_checkpoint(folder: Path, number: int | None) -> bytes | None:
+    with suppress(FileNotFoundError):
+        return None if number is None else checkpoint_path(folder, number).read_bytes()
+    return None
+
+
 def run_job(folder: Path, job: Job) -> Result:
     """Raises only if the checkpoint cannot be written, which is no fault of the trial."""
+    result, pickled = run_from(folder, job, read_checkpoint(folder, job.parent))
+    if pickled is not None:
+        write_whole(checkpoint_path(folder, job.number), pickled)
+    return result
+
+
+def run_from(folder: Path, job: Job, earlier: bytes | None) -> tuple[Result, bytes | None]:
+    """Takes the parent's checkpoint and gives the job's own, both pickled."""
     began = time.perf_counter()
     result: Result
     pickled = None
     try:
-        earlier = None
-        if job.parent is not None and (path := checkpoint_path(folder, job.parent)).exists():
-            earlier = pickle.loads(path.read_bytes())
-        result, checkpoint = _work(folder).run(job, earlier)
+        result, checkpoint = _work(folder).run(job, pickle.loads(earlier) if earlier else None)
         if checkpoint is not None and not job.last:
             pickled = cloudpickle.dumps(checkpoint)
     except BaseException as error:
         result = Result(error=describe_error(error))
-    if pickled is not None:
-        write_whole(checkpoint_path(folder, job.number), pickled)
-    return replace(result, seconds=time.perf_counter() - began)
+    return replace(result, seconds=time.perf_counter() - began), pickled
+
+
+def run_sealed(folder: Path, sealed: bytes) -> bytes:
+    """A call and its answer as bytes, to pass through processes that lack the user's modules."""
+    function, arguments = pickle.loads(sealed)
+    return bytes(cloudpickle.dumps(function(folder, *arguments)))
 
 
 def call(folder: Path, method: str, *arguments: Any) -> tuple[Any, str | None]:
