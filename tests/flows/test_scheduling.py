@@ -7,18 +7,24 @@ import signal
 import subprocess
 import sys
 import threading
-import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
 import pytest
-from helpers import BIN, churn_table, run_command, trial_params, trial_runs
+from helpers import BIN, run_command, trial_params, trial_runs
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.filters import FlowRunFilter
 from prefect.settings import temporary_settings
+from scheduling_helpers import (
+    PASSWORD,
+    eventually,
+    growing_study,
+    running,
+    started_runs,
+    worker_command,
+)
 
 from prefect_hpo import InputError, status
 from prefect_hpo.flows.deploying import deploy_studies
@@ -26,66 +32,6 @@ from prefect_hpo.flows.embedded_server import is_alive
 from prefect_hpo.flows.serving import serve_studies
 
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
-PASSWORD = "correct-horse-battery"
-# Each reading finds 150 more rows, provided that the password has reached the process.
-GROWING = f"""
-import os, pathlib, pandas as pd
-
-def rows():
-    assert os.environ["TABLE_PASSWORD"] == "{PASSWORD}"
-    here = pathlib.Path(__file__).parent
-    with (here / "readings").open("a") as readings:
-        readings.write("x")
-        return pd.read_csv(here / "all.csv").head(300 + 150 * readings.tell())
-"""
-
-
-def growing_study(folder, name):
-    folder.mkdir()
-    churn_table(3000).to_csv(folder / "all.csv", index=False)
-    (folder / "growing.py").write_text(GROWING)
-    study = {
-        "name": name,
-        "data": {"source": "growing:rows", "target": "churn"},
-        "model": "linear",
-        "strategy": "random",
-        "cv": 2,
-        "workers": 1,
-        "budget": {"trials": 3},
-        "schedule": {"interval": "15s"},
-    }
-    (folder / "study.yaml").write_text(json.dumps(study))
-    return folder / "study.yaml"
-
-
-def eventually(condition, logs):
-    deadline = time.monotonic() + 300
-    while not (found := condition()):
-        assert time.monotonic() < deadline, [log.read_text() for log in logs.glob("*.log")]
-        time.sleep(0.5)
-    return found
-
-
-@contextmanager
-def running(command, log, **env):
-    quick = {"PREFECT_RUNNER_POLL_FREQUENCY": "2", "PREFECT_WORKER_QUERY_SECONDS": "2"}
-    soon = {"PREFECT_WORKER_PREFETCH_SECONDS": "1"}
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            command,
-            stdout=output,
-            stderr=output,
-            cwd=log.parent,
-            env={**os.environ, **quick, **soon, "TABLE_PASSWORD": PASSWORD, **env},
-        )
-    try:
-        yield process
-    finally:
-        with suppress(psutil.NoSuchProcess):
-            for each in [*psutil.Process(process.pid).children(recursive=True), process]:
-                with suppress(psutil.NoSuchProcess):
-                    each.kill()
-        process.wait()
 
 
 @contextmanager
@@ -105,13 +51,6 @@ def chat_channel():
         server.shutdown()
 
 
-def started_runs(api, deployment):
-    where = FlowRunFilter.model_validate({"deployment_id": {"any_": [deployment.id]}})
-    return [
-        run for run in api.read_flow_runs(flow_run_filter=where) if not run.state.is_scheduled()
-    ]
-
-
 def test_schedules_fire_twice_over_a_growing_table(name, client, tmp_path, monkeypatch):
     served, pooled = f"{name[-20:]}_served", f"{name[-20:]}_pooled"
     files = {each: growing_study(tmp_path / each, each) for each in (served, pooled)}
@@ -125,8 +64,7 @@ def test_schedules_fire_twice_over_a_growing_table(name, client, tmp_path, monke
         server = next(c for c in psutil.Process(serve.pid).children() if "full" in c.cmdline())
 
         # The worker has another home, so only the deployment can lead its runs to the registry.
-        command = [BIN / "prefect", "worker", "start", "--pool", pooled, "--type", "process"]
-        command += ["--install-policy", "never"]
+        command = worker_command(pooled)
         elsewhere = {**remote, "PREFECT_HPO_HOME": str(tmp_path / "elsewhere")}
         worker = stack.enter_context(running(command, tmp_path / "worker.log", **elsewhere))
         address, messages = stack.enter_context(chat_channel())
