@@ -23,8 +23,8 @@ def machine_memory() -> int:
 class Footprint:
     """The memory that one worker and its children hold alone, which leaves out the shared table."""
 
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
+    def __init__(self, pid: int, pace: float = 1) -> None:
+        self._pid, self._family_seconds = pid, pace * FAMILY_SECONDS
         self._of_children = 0
         self._listed = time.monotonic()
 
@@ -32,7 +32,7 @@ class Footprint:
         with suppress(psutil.Error):
             worker = psutil.Process(self._pid)
             # Finding children reads every process of the machine, so it is done less often.
-            if time.monotonic() - self._listed > FAMILY_SECONDS:
+            if time.monotonic() - self._listed > self._family_seconds:
                 self._listed = time.monotonic()
                 children = worker.children(recursive=True)
                 self._of_children = sum(each.memory_full_info().uss for each in children)

@@ -22,6 +22,8 @@ from prefect_hpo.training.base_pool import Answer, Pool
 from prefect_hpo.training.memory import Footprint, MemoryLimit
 
 POLL_SECONDS = 0.05
+LONGEST_POLL_SECONDS = 0.5
+CLOSELY_WATCHED = 8
 RESTARTS = 2
 _KEEPER = ("/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -s KILL 0")
 _THREAD_LIMITS = (
@@ -96,6 +98,8 @@ class LocalPool(Pool):
         self.folder = folder
         self._spawn: Callable[[], _Process] = lambda: _Process(folder, threads, quiet)
         self._memory = MemoryLimit(memory, workers)
+        # Watching a worker takes CPU from this process, so many are each watched less often.
+        self._pace = max(workers / CLOSELY_WATCHED, 1)
         self._closed = False
         self._replacing = threading.Lock()
         self._processes = [self._spawn() for _ in range(workers)]
@@ -127,9 +131,10 @@ class LocalPool(Pool):
         slot = self._idle.get()
         try:
             process = self._await_start(slot)
-            began, footprint = time.perf_counter(), Footprint(process.loaded.result())
+            began, footprint = time.perf_counter(), Footprint(process.loaded.result(), self._pace)
+            poll = min(self._pace * POLL_SECONDS, LONGEST_POLL_SECONDS)
             running: Future[Answer] = process.executor.submit(function, self.folder, *arguments)
-            while not wait([running], POLL_SECONDS).done:
+            while not wait([running], poll).done:
                 verdict = interruption(time.perf_counter() - began)
                 if verdict is None and (cause := self._memory.objection(slot, footprint.measure())):
                     verdict = crashed(cause)
