@@ -7,6 +7,7 @@ The search is killed shortly before its end and resumed. All times are CPU time.
 
 import argparse
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from prefect_hpo.flows.embedded_server import EmbeddedServer
@@ -45,7 +47,7 @@ class Watched:
         while not condition():
             assert self.child.poll() is None
             self.peak = max(self.peak, self.process.memory_info().rss)
-            time.sleep(0.1)
+            time.sleep(0.2)
 
     def seconds(self):
         return cpu_seconds(self.process)
@@ -57,6 +59,10 @@ class Watched:
         return usage.ru_utime + usage.ru_stime
 
 
+def report(line):
+    print(line, flush=True)
+
+
 def cpu_seconds(process):
     return sum(process.cpu_times()[:2])
 
@@ -65,13 +71,15 @@ def all_cpu_seconds():
     return sum(map(cpu_seconds, psutil.Process().children(recursive=True)))
 
 
-def journal_size():
-    return sum(path.stat().st_size for path in home("searches").glob("*/*/journal.jsonl"))
-
-
 def trials_told():
-    journals = home("searches").glob("*/*/journal.jsonl")
-    return sum(path.read_bytes().count(b'"told"') for path in journals)
+    """Read from the journal's end, where each trial is one job."""
+    for path in home("searches").glob("*/*/journal.jsonl"):
+        with path.open("rb") as journal:
+            journal.seek(max(path.stat().st_size - 2000, 0))
+            return max(
+                map(int, re.findall(rb'"told", "number": (\d+),', journal.read())), default=0
+            )
+    return 0
 
 
 def trials_logged():
@@ -80,28 +88,34 @@ def trials_logged():
 
 
 def measure(trials, strategy):
-    search = Watched(SEARCH, trials, strategy, "cold")
-    search.until(lambda: journal_size() and trials_told() > 20 and trials_logged() > 20)
-    last = trials_logged(), trials_told(), all_cpu_seconds()
-    print("Logged   Told  CPU ms a logged trial, over all processes")
-    for part in range(1, PARTS + 1):
-        goal = min(trials * part // PARTS, int(trials * 0.97))
-        search.until(lambda goal=goal: trials_logged() >= goal)
-        now = trials_logged(), trials_told(), all_cpu_seconds()
-        print(f"{now[0]:6} {now[1]:6}  {1000 * (now[2] - last[2]) / (now[0] - last[0]):.1f}")
-        last = now
+    search, samples = Watched(SEARCH, trials, strategy, "cold"), []
+
+    def is_nearly_logged():
+        samples.append((trials_told(), trials_logged(), all_cpu_seconds()))
+        return samples[-1][1] >= 0.99 * trials
+
+    search.until(lambda: trials_told() and trials_logged())
+    search.until(is_nearly_logged)
+    told, logged, seconds = np.array(samples).T
+    # The search runs far ahead of its log, so each is timed by its own progress.
+    for title, counts in [("searched", told), ("logged", logged)]:
+        marks = np.linspace(counts[0], counts[-1], PARTS + 1)
+        rising = np.diff(counts, prepend=-1) > 0
+        costs = np.diff(np.interp(marks, counts[rising], seconds[rising])) / np.diff(marks)
+        report(f"ms a trial {title}, by fifths, over all processes: {(1000 * costs).round(1)}")
+    report(f"ms a trial in all: {1000 * (seconds[-1] - seconds[0]) / (logged[-1] - logged[0]):.1f}")
     search.child.kill()
     search.child.wait()
-    print(f"Killed with {trials_told()} trials told and {trials_logged()} logged")
+    report(f"Killed with {trials_logged()} trials logged")
 
     logged, resumed = trials_logged(), Watched(RESUME)
     resumed.until(lambda: trials_logged() > logged)
-    print(f"Resume until the next trial is logged: {resumed.seconds():.1f} s")
-    print(f"Resume until the end, with the report: {resumed.finish():.1f} s")
-    print(f"Coordinator's peak memory: {max(search.peak, resumed.peak) / 1e6:.0f} MB")
+    report(f"Resume until the next trial is logged: {resumed.seconds():.1f} s")
+    report(f"Resume until the end, with the report: {resumed.finish():.1f} s")
+    report(f"Coordinator's peak memory: {max(search.peak, resumed.peak) / 1e6:.0f} MB")
     check_log(trials)
     for start in ("warm", "cold"):
-        print(f"A {start} search of 5 trials: {Watched(SEARCH, 5, 'tpe', start).finish():.1f} s")
+        report(f"A {start} search of 5 trials: {Watched(SEARCH, 5, 'tpe', start).finish():.1f} s")
 
 
 def check_log(trials):
