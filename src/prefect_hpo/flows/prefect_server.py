@@ -79,8 +79,9 @@ def leave_embedded_servers() -> None:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    for worker in (APILogWorker, EventsWorker):
-        worker.drain_all(timeout=10)
+    with _quiet_console():
+        for worker in (APILogWorker, EventsWorker):
+            worker.drain_all(timeout=10)
     while _kept:
         _kept.popitem()[1].leave()
 

@@ -41,6 +41,15 @@ def core_count() -> int:
     return int(loky.cpu_count())
 
 
+def _thread_settings(threads: int) -> dict[str, str]:
+    given = {name: os.environ.get(name, "") for name in _THREAD_LIMITS}
+    limits = {n: str(min(int(v), threads) if v.isdigit() else threads) for n, v in given.items()}
+    # OpenMP's idle threads spin for long by default. On a busy machine they spin while the thread
+    # that they wait for has no core, and a fit takes tens of times as long.
+    spins = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "0"}
+    return limits | {name: os.environ.get(name, value) for name, value in spins.items()}
+
+
 class _Process:
     """One worker, in an executor of its own: a crash breaks every process of an executor.
 
@@ -51,14 +60,11 @@ class _Process:
     def __init__(self, folder: Path, threads: int, quiet: bool) -> None:
         self._keeper = subprocess.Popen(_KEEPER, stdin=subprocess.PIPE, process_group=0)
         self._killing = threading.Lock()
-        limits = {name: os.environ.get(name, "") for name in _THREAD_LIMITS}
         self.executor = loky.ProcessPoolExecutor(
             max_workers=1,
             initializer=worker.start,
             initargs=(folder, os.getpid(), self._keeper.pid, quiet),
-            env={
-                n: str(min(int(v), threads) if v.isdigit() else threads) for n, v in limits.items()
-            },
+            env=_thread_settings(threads),
         )
         self.loaded: Future[int] = self.executor.submit(worker.load, folder)
 
