@@ -1,7 +1,7 @@
 """Learns the starting points and cost powers that `auto` ships with, from the tuning tables alone.
 
-The candidates are the peers' best trials. Each is scored on every tuning table's folds, and a greedy
-pass picks those that most lower the regret of the best so far. No test row is used.
+The candidates are the peers' best trials. Each is scored on every tuning table's folds, and a
+greedy pass picks those that most lower the regret of the best so far. No test row is used.
 """
 
 import argparse

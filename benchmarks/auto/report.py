@@ -66,13 +66,18 @@ def speed_ups(cases: list[dict], peer: str, own_time: bool = False) -> np.ndarra
     )
 
 
+def for_good(case: dict) -> dict:
+    """The case with a level counted as reached only once `auto` never rises above it again."""
+    return case | {"auto": np.maximum.accumulate(case["auto"][::-1])[::-1]}
+
+
 def percent(logs) -> str:
     return f"{math.expm1(np.mean(logs)):+.1%}"
 
 
 def against_peers(cases: list[dict]) -> None:
     print("| Method | Trials | Error against the defaults | `auto` against it | Reached |", end="")
-    print(" Speed-up | Against its own time |\n|---|--:|--:|--:|--:|--:|--:|")
+    print(" Speed-up | For good | Against its own time |\n|---|--:|--:|--:|--:|--:|--:|--:|")
     for method in TITLES:
         if not (own := [case for case in cases if method in case]):
             continue
@@ -85,9 +90,10 @@ def against_peers(cases: list[dict]) -> None:
                 f"{percent(gaps)} ± {np.std(gaps) / max(len(gaps) - 1, 1) ** 0.5:.1%}",
                 f"{np.count_nonzero(whole)} of {len(own)}",
                 f"{np.median(whole):.1f}x",
+                f"{np.median(speed_ups([for_good(case) for case in own], method)):.1f}x",
                 f"{np.median(strict):.1f}x",
             ]
-        print("|", " | ".join(cells + [""] * (7 - len(cells))), "|")
+        print("|", " | ".join(cells + [""] * (8 - len(cells))), "|")
 
 
 def by_model(cases: dict[tuple[str, str], dict]) -> None:

@@ -10,13 +10,15 @@ import pytest
 
 from prefect_hpo.hpo_strategies import contract
 from prefect_hpo.hpo_strategies.automatic.auto import Auto
+from prefect_hpo.hpo_strategies.automatic.costs import CostModel
 from prefect_hpo.hpo_strategies.automatic.local_gp import LocalGp
 from prefect_hpo.hpo_strategies.automatic.race import MARGIN, Race
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY, catalog, make_strategy
+from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.errors import InputError
-from prefect_hpo.study.jobs import Result
+from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.study.problem import Guidance, Problem, Resource
 from prefect_hpo.study.space import params_key
 from prefect_hpo.study.space_spec import parse_space
@@ -125,14 +127,34 @@ def test_nothing_is_raced_against_a_leader_that_breaks_a_constraint_or_for_a_fro
 
 def test_seconds_steer_only_when_time_alone_ends_the_search():
     def tried(trials, slope):
-        objective = racing(
-            lambda p: (p["x"] - 0.3) ** 2, lambda p: 2 + math.exp(slope * (p["y"] - 0.5))
-        )
-        done = search(Problem(PLANE, 0, trials, folds=FOLDS), objective, None if trials else 400)
-        return [trial.params["y"] for trial in done.ledger.trials.values()][6:]
+        objective = racing(bowl, lambda params: math.exp(slope * (params["y"] - 0.5)))
+        done = search(Problem(PLANE, 0, trials, folds=FOLDS), objective, None if trials else 80)
+        return [done.ledger.trials[number].params for number in range(10)]
 
-    assert tried(15, 3) == tried(15, -3)
-    assert fmean(tried(None, 6)) < fmean(tried(None, -6)) - 0.1
+    assert tried(10, 2) == tried(10, -2)
+    assert tried(None, 2) != tried(None, -2)
+
+
+def test_measured_seconds_correct_the_known_power_of_the_cost():
+    space = parse_space({"size": {"low": 1.0, "high": 100.0, "log": True}})
+    for trials, power in ((99, 1), (None, 2)):
+        problem = Problem(space, trials=trials, guidance=Guidance(cost_powers={"size": 1.0}))
+        costs = CostModel(problem, Encoding(space))
+        for size in np.geomspace(1, 100, 99):
+            costs.observe(Job(0, 0, {"size": size}), Result(0.0, seconds=size**2))
+        smallest, largest = costs.log_costs(np.array([[0.0], [1.0]]))
+        assert largest - smallest == pytest.approx(power * math.log(100), rel=0.03)
+
+
+def test_of_two_equally_good_regions_it_prefers_the_cheaper():
+    space = parse_space({"x": UNIT, "y": {"low": 1.0, "high": 1e6, "log": True}})
+
+    def typical_y(power):
+        problem = Problem(space, trials=16, guidance=Guidance(cost_powers={"y": power}))
+        ledger = search(problem, lambda job: Result((job.params["x"] - 0.3) ** 2)).ledger
+        return median(ledger.trials[number].params["y"] for number in range(6, 16))
+
+    assert typical_y(1.0) < 1e3 < typical_y(-1.0)
 
 
 def test_the_better_family_gets_most_trials_and_the_other_still_some():

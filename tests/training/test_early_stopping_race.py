@@ -120,6 +120,7 @@ def test_a_pipeline_scores_as_in_scikit_learn_and_stops_early():
             }
         },
         {"measures": ("size_mb",)},
+        {"metric": lambda model, x, y: model.score(x, y)},
     ],
 )
 def test_a_count_that_no_curve_can_settle_is_left_to_the_search(changes):
@@ -173,6 +174,17 @@ def test_the_forest_preset_is_ranked_with_few_trees_and_finished_with_many():
     result = run(work, params)
     assert result.chosen == {"n_estimators": 300}
     assert result.loss == plain(table, params | {"n_estimators": 5}).loss
+
+
+@pytest.mark.parametrize(
+    "model", ["hist_gradient_boosting", "random_forest", "svm", "mlp", "lightgbm"]
+)
+def test_the_shipped_starting_points_fit_their_preset(model):
+    table, _, guidance = prepared(model)
+    space = table.models.space
+    assert len({str(guess) for guess in guidance.guesses}) == 4
+    assert all(space.contains(guess) for guess in guidance.guesses)
+    assert set(guidance.cost_powers) & set(space.free)
 
 
 def test_a_fit_ends_when_it_stalls_or_cannot_reach_the_bar():

@@ -28,6 +28,8 @@ def prepare_races(
     # Size and latency depend on the count and the rows, so they are measured on plain, whole fits.
     if not measures:
         work.screens = tuple(each for each in SCREEN_SHARES if each * rows[0] >= LEAST_SCREEN_ROWS)
+    # A scorer that is a bare function may ask anything of the model, which is only half fitted.
+    if not measures and hasattr(metric.scorer, "_score_func"):
         for name, model in models.models.items():
             if counting := counting_of(model, len(folds.dataset)):
                 work.countings[name] = counting

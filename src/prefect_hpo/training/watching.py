@@ -6,6 +6,7 @@ At each count the predictions are those of a plain fit with that many iterations
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -122,8 +123,8 @@ def _xgboost(estimator: Any, x: Any, y: Any, watch: Watch, **weights: Any) -> No
 
     class Check(TrainingCallback):
         def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-            answers = _booster_answers(estimator, y, lambda: model.inplace_predict(watch.rows))
-            return watch.stops(epoch + 1, answers)
+            predict = partial(model.inplace_predict, watch.rows, missing=estimator.missing)
+            return watch.stops(epoch + 1, _booster_answers(estimator, y, predict))
 
     estimator.set_params(callbacks=[Check()]).fit(x, y, **weights)
 
@@ -138,7 +139,7 @@ def watcher_of(estimator: Any, rows: int, searched: Collection[str]) -> Watcher 
     if kind in (HistGradientBoostingClassifier, HistGradientBoostingRegressor):
         plain = always("early_stopping", False, "auto" if rows <= OWN_STOPPING_ROWS else False)
         hooked = hasattr(kind, "_check_early_stopping_loss") and hasattr(kind, "_raw_predict")
-        return _histogram_boosting if plain and hooked else None
+        return _histogram_boosting if plain and hooked and always("verbose", 0, 1) else None
     if kind in (MLPClassifier, MLPRegressor):
         plain = always("early_stopping", False) and always("solver", "adam", "sgd")
         return _network if plain and hasattr(kind, "_update_no_improvement_count") else None
