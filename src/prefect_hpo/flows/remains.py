@@ -5,9 +5,10 @@ from uuid import UUID
 
 from mlflow import MlflowClient
 from prefect.client.orchestration import get_client
+from prefect.client.schemas.objects import State
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
-from prefect.states import Completed, Crashed, State
+from prefect.states import Completed, Crashed
 
 from prefect_hpo.flows.search_folder import SearchFolder, dead_folders
 from prefect_hpo.tracking import parents
