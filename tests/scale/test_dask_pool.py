@@ -24,13 +24,16 @@ from prefect_hpo.training.function_work import FunctionWork
 from prefect_hpo.training.snapshot import save_snapshot
 from prefect_hpo.training.worker import SNAPSHOT
 
-SPACE = {"x": ["well", "crash", "greedy", "hang"]}
+SPACE = {"x": ["well", "crash", "greedy", "hang", "fatal"]}
 
 
 def snapshot(folder):
     def objective(params):
         if params["x"] == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
+        if params["x"] == "fatal":
+            os.kill(os.getppid(), signal.SIGKILL)
+            time.sleep(600)
         held = b"x" * (400_000_000 * (params["x"] == "greedy"))
         if params["x"] != "well":
             (folder / "fitting").write_text(f"{os.getpid()}\n")
@@ -66,14 +69,16 @@ def test_a_crash_or_a_limit_costs_one_trial(cluster, dask_client, tmp_path, monk
         assert "ran out of memory" in fit(pool, "greedy").error
         (tmp_path / "fitting").unlink(missing_ok=True)
 
-        def overdue(seconds):
-            is_fitting = (tmp_path / "fitting").exists()
-            return Result(error="overdue") if seconds > 1 and is_fitting else None
+        # A trial's own limit depends on the seconds run, and the search's does not.
+        for after, verdict in ((0.5, Result(error="overdue")), (0, Result(stopped=True))):
 
-        assert fit(pool, "hang", overdue).error == "overdue"
-        hung = int((tmp_path / "fitting").read_text())
-        assert fit(pool, "well").loss == 0
-        assert not psutil.pid_exists(hung)
+            def interruption(seconds, after=after, verdict=verdict):
+                return verdict if seconds >= after and (tmp_path / "fitting").exists() else None
+
+            assert fit(pool, "hang", interruption) == verdict
+            assert fit(pool, "well").loss == 0
+            assert not psutil.pid_exists(int((tmp_path / "fitting").read_text()))
+            (tmp_path / "fitting").unlink()
 
         # Someone else's task holds the only thread for longer than this job's limit.
         gate, asked = tmp_path / "gate", []
@@ -122,12 +127,17 @@ def test_a_killed_coordinator_leaves_nothing_on_the_cluster(cluster, dask_client
     assert not is_alive(fitting)
 
 
-def test_a_lost_scheduler_ends_the_search_and_fails_no_trial(tmp_path, monkeypatch):
+def test_a_job_that_kills_workers_fails_but_a_lost_scheduler_fails_none(tmp_path, monkeypatch):
     with Cluster(tmp_path / "dask") as cluster, ThreadPoolExecutor() as threads:
-        cluster.add_worker("only", "--no-nanny")
+        cluster.add_worker("first", "--no-nanny")
         monkeypatch.setattr(connection, "CONNECT_SECONDS", 3)
         with pool_on(cluster.address, tmp_path) as pool:
+            with monkeypatch.context() as patch:
+                patch.setattr("prefect_hpo.training.cluster.pool.MOST_LOSSES", 1)
+                assert "were lost while they ran this job" in fit(pool, "fatal").error
+            assert pool.capacity == 0
             running = threads.submit(fit, pool, "hang")
+            cluster.add_worker("second", "--no-nanny")
             fitting = fitting_process(tmp_path)
             cluster.scheduler.kill()
             with pytest.raises(SearchError, match=r"stopped answering.*resume"):

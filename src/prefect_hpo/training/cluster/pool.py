@@ -12,7 +12,7 @@ import cloudpickle
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.training import worker
 from prefect_hpo.training.base_pool import Answer, Interruption, Pool
-from prefect_hpo.training.cluster.member import Member, WorkerLostError
+from prefect_hpo.training.cluster.member import POLL_SECONDS, Member, WorkerLostError
 from prefect_hpo.training.cluster.roster import Roster
 from prefect_hpo.training.cluster.site import Crashed
 from prefect_hpo.training.snapshot import write_whole
@@ -89,6 +89,7 @@ class DaskPool(Pool):
                 return _run_on(member, sealed, interruption, crashed)
             except WorkerLostError:
                 self._roster.drop(member)
+                time.sleep(2 * POLL_SECONDS)  # Workers often leave together. Learn which did.
             finally:
                 self._roster.give_back(member)
         self._roster.require_open()

@@ -48,9 +48,12 @@ class Roster:
     def take(self) -> Member | None:
         """A worker with an idle slot, or `None` after a moment without one."""
         with self._changed:
-            self._changed.wait_for(lambda: self._idle or self._failure, POLL_SECONDS)
+            self._changed.wait_for(lambda: self._has_idle() or self._failure, POLL_SECONDS)
             self.require_open()
-            return self._idle.popleft() if self._idle else None
+            return self._idle.popleft() if self._has_idle() else None
+
+    def _has_idle(self) -> bool:
+        return bool(self._idle) and self._client.status == "running"
 
     def require_open(self) -> None:
         if self._failure is not None:
