@@ -12,10 +12,11 @@ from prefect_hpo.registry.packaging import FittedModel
 from prefect_hpo.registry.rivals import rival
 from prefect_hpo.study.models import Model
 from prefect_hpo.tasks.table import PreparedTable
-from prefect_hpo.training.pool import LocalPool
+from prefect_hpo.training.base_pool import Pool
 
 LEAST_WAIT_SECONDS = 2.0
 WAIT_SHARE = 0.1
+LEAST_LIMIT_SECONDS = 60.0
 
 
 def untuned(model: Model) -> dict[str, Any]:
@@ -36,9 +37,16 @@ class DefaultsFit:
     """One more fit, on a thread and a spare worker, that the search can do without."""
 
     def __init__(
-        self, table: PreparedTable, pool: LocalPool, model: Model, best: dict[str, Any]
+        self,
+        table: PreparedTable,
+        pool: Pool,
+        model: Model,
+        best: dict[str, Any],
+        searched: float = 0,
     ) -> None:
         self._table, self._pool, self._model = table, pool, model
+        # A fit that hangs must give its worker back, in case the closing steps are tried again.
+        self._limit = max(LEAST_LIMIT_SECONDS, searched)
         self._is_needed = not are_defaults(model, best)
         self._estimate: Future[Estimate] | None = None
 
@@ -50,7 +58,9 @@ class DefaultsFit:
     def _run(self, estimate: Future[Estimate]) -> None:
         table, split = self._table, self._table.folds.split
         try:
-            pickled = self._pool.call("fit_once", self._model.name, untuned(self._model))
+            pickled = self._pool.call(
+                "fit_once", self._model.name, untuned(self._model), limit=self._limit
+            )
             predictions = table.metric.predictions(
                 FittedModel.load(pickled).predictor, split.holdout
             )
@@ -69,7 +79,7 @@ class DefaultsFit:
         elif not wait([self._estimate], patience).done:
             result.defaults_note = "The estimator's defaults took too long to fit for a comparison."
         elif self._estimate.exception() or not math.isfinite(self._estimate.result().value):
-            result.defaults_note = "The estimator fails with its defaults, so they have no score."
+            result.defaults_note = "The estimator's defaults failed to fit, so they have no score."
         else:
             theirs, rows = self._estimate.result(), len(challenger.split.holdout)
             result.default_score = theirs.value

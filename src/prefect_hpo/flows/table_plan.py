@@ -36,9 +36,9 @@ from prefect_hpo.tracking.attempts import schedule_tag
 from prefect_hpo.tracking.journal import DataRecord, Header
 from prefect_hpo.tracking.outages import unless_down
 from prefect_hpo.tracking.run_writer import RunWriter
+from prefect_hpo.training.base_pool import Pool
 from prefect_hpo.training.guidance import prepare_races
 from prefect_hpo.training.measures import MEASURES
-from prefect_hpo.training.pool import LocalPool
 from prefect_hpo.training.resources import choose_resource
 from prefect_hpo.training.table_work import TableWork
 
@@ -170,7 +170,7 @@ class TablePlan(Plan):
         header.identity_is_sure = self._identity_is_sure
         return header.model_copy(update={**added, "study_digest": self.digest})
 
-    def prepare(self, pool: LocalPool, resources: ExitStack) -> None:
+    def prepare(self, pool: Pool, resources: ExitStack) -> None:
         if not self.study.registers:
             return
         self._fresh = resources.enter_context(FreshProcess())
@@ -193,15 +193,14 @@ class TablePlan(Plan):
         own = self.models.pick(params)[1]
         return {**own, self._count: budget} if self._count else own
 
-    def finish(
-        self, pool: LocalPool, writer: RunWriter, ledger: Ledger, after: object
-    ) -> TuneResult:
+    def finish(self, pool: Pool, writer: RunWriter, ledger: Ledger, after: object) -> TuneResult:
         table, split = self.table, self.table.folds.split
         best = ledger.ranked()[0]
         outcome: dict[str, Any] = {}
         self.evidence = Evidence(table=table)
         own = self.own_params(best.params, self.problem.resource.high)
-        defaults = DefaultsFit(table, pool, self.models.pick(best.params)[0], own)
+        searched = max(trial.ended for trial in ledger.closed)
+        defaults = DefaultsFit(table, pool, self.models.pick(best.params)[0], own, searched)
         if len(split.holdout):
             if self.problem.workers > 1:
                 defaults.start()
