@@ -64,7 +64,9 @@ def children_cpu():
 def measure(command, folder, watch_memory=False, **more):
     began, cpu, peak = time.perf_counter(), children_cpu(), 0
     with (folder / "log").open("w") as log:
-        process = psutil.Popen(command, cwd=folder, env=environment(folder, **more), stdout=log, stderr=log)
+        process = psutil.Popen(
+            command, cwd=folder, env=environment(folder, **more), stdout=log, stderr=log
+        )
         while watch_memory and process.poll() is None:
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
@@ -124,7 +126,8 @@ def servers(scratch):
             mlflow_url, prefect_url = re.findall(r"http://127.0.0.1:\d+", lines)
             urls = {"MLFLOW_TRACKING_URI": mlflow_url, "PREFECT_API_URL": f"{prefect_url}/api"}
             theirs, mine = (
-                min(run(scratch, table, 1, **urls).wall for _ in range(2)) for run in (by_hand, ours)
+                min(run(scratch, table, 1, **urls).wall for _ in range(2))
+                for run in (by_hand, ours)
             )
         finally:
             ui.send_signal(signal.SIGINT)

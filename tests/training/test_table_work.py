@@ -58,6 +58,18 @@ def test_a_binary_metric_is_for_the_chosen_class(positive):
     assert scores(own, {})[0] == expected
 
 
+@pytest.mark.parametrize(
+    ("model", "target", "metric"), [("xgboost", "churn", "accuracy"), ("linear", "age", "r2")]
+)
+def test_a_scorer_may_call_the_estimators_own_score(model, target, metric):
+    own, named = (
+        plan_for(churn_table(), target=target, model=model, metric=each, cv=2)
+        for each in (lambda estimator, x, y: estimator.score(x, y), metric)
+    )
+    params = own.problem.starts[0]
+    assert scores(own, params)[0] == pytest.approx(scores(named, params)[0])
+
+
 def test_weights_reach_the_fit_and_the_score():
     weights = np.random.default_rng(0).exponential(size=len(DIABETES))
     plan = plan_for(DIABETES.assign(w=weights), model=Ridge(), weight="w", metric="r2")

@@ -113,6 +113,15 @@ class _Replay:
         classifies = self._predictions.predictor.labels is not None
         return get_tags(DummyClassifier() if classifies else DummyRegressor())
 
+    def score(self, features: Any, truth: Any, **weights: Any) -> float:
+        """The estimator's own score, which takes rows and targets as it was trained on them."""
+        predictor = self._predictions.predictor
+        if predictor.labels is None:
+            truth = (truth - predictor.target_scale[0]) / predictor.target_scale[1]
+        elif predictor.coded:
+            truth = np.searchsorted(predictor.labels[predictor.fitted_codes], truth)
+        return float(predictor.estimator.score(predictor.encode(features), truth, **weights))
+
     def __getattr__(self, name: str) -> Any:
         predictor = self._predictions.predictor
         if name not in RESPONSES or not predictor.offers(name):

@@ -79,11 +79,15 @@ def leave_embedded_servers() -> None:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    with _quiet_console():
-        for worker in (APILogWorker, EventsWorker):
-            worker.drain_all(timeout=10)
+    for worker in (APILogWorker, EventsWorker):
+        worker.drain_all(timeout=10)
     while _kept:
         _kept.popitem()[1].leave()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Prefect warns at exit whenever one last event is still on its way."""
+    return not record.getMessage().startswith("Still processing items")
 
 
 @contextmanager
@@ -92,6 +96,8 @@ def _quiet_console() -> Iterator[None]:
     import prefect.main  # noqa: F401  (sets up the handlers)
     from prefect.logging.handlers import PrefectConsoleHandler
 
+    for sender in ("EventsWorker", "APILogWorker"):
+        logging.getLogger(sender).addFilter(_is_news)
     loggers = [logging.getLogger(name) for name in ("", "prefect.flow_runs", "prefect.task_runs")]
     handlers = {
         h for each in loggers for h in each.handlers if isinstance(h, PrefectConsoleHandler)

@@ -25,7 +25,8 @@ def to_seconds(span: object) -> float:
 
 def in_words(seconds: float) -> str:
     """The span in its two largest units, such as `3m 20s`."""
-    left, parts = round(seconds), []
+    left = round(seconds)
+    parts: list[str] = []
     for unit in ("d", "h", "m", "s"):
         count, left = divmod(left, int(_UNIT_SECONDS[unit]))
         if count or parts:
