@@ -23,8 +23,8 @@ from sklearn.metrics import roc_auc_score, root_mean_squared_error
 from threadpoolctl import threadpool_limits
 
 from prefect_hpo.data.columns import conform
-from prefect_hpo.flows.plan import REMEMBERED_SEARCHES
-from prefect_hpo.flows.table_plan import TablePlan
+from prefect_hpo.flows.plans.plan import REMEMBERED_SEARCHES
+from prefect_hpo.flows.plans.table_plan import TablePlan
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.registry.challenger import score_challenger

@@ -24,7 +24,7 @@ from pathlib import Path
 
 import psutil
 
-from prefect_hpo.flows.embedded_server import EmbeddedServer, is_alive
+from prefect_hpo.flows.servers.embedded_server import EmbeddedServer, is_alive
 from prefect_hpo.study.home import home, quieten_libraries
 
 FUNCTION_STRATEGIES = ["pbt", "tpe", "hyperband", "cma_es", "asha", "irace", "grid", "genetic"]
@@ -82,7 +82,7 @@ def coordinate(case, environment, is_first):
     """What a user does: start the search, or else resume it. Exits with 0 once it has finished."""
     from prefect_hpo import InputError, SearchError, resume
     from prefect_hpo.flows.api import run_study
-    from prefect_hpo.flows.prefect_server import leave_embedded_servers
+    from prefect_hpo.flows.servers.prefect_server import leave_embedded_servers
 
     os.environ.update(environment)
     os.dup2(os.open(case.calls.with_suffix(".log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)

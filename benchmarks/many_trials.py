@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from prefect_hpo.flows.embedded_server import EmbeddedServer
+from prefect_hpo.flows.servers.embedded_server import EmbeddedServer
 from prefect_hpo.study.home import home, quieten_libraries
 
 NAME = "many-trials"

@@ -35,7 +35,7 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def shared_home():
     """One embedded home for a test process, so that its Prefect server starts only once."""
-    from prefect_hpo.flows.prefect_server import leave_embedded_servers
+    from prefect_hpo.flows.servers.prefect_server import leave_embedded_servers
 
     yield Path(os.environ["PREFECT_HPO_HOME"])
     leave_embedded_servers()
@@ -58,7 +58,7 @@ def client(shared_home):
 def prefect_client(shared_home):
     from prefect.client.orchestration import SyncPrefectClient
 
-    from prefect_hpo.flows.embedded_server import EmbeddedServer
+    from prefect_hpo.flows.servers.embedded_server import EmbeddedServer
 
     server = EmbeddedServer()
     server.wait_until_ready()

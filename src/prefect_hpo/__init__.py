@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from prefect_hpo.flows.aliases import promote, rollback
     from prefect_hpo.flows.api import minimize, outcome, tune
     from prefect_hpo.flows.comparison import compare
-    from prefect_hpo.flows.outcome_result import OutcomeResult
+    from prefect_hpo.flows.outcomes.outcome_result import OutcomeResult
+    from prefect_hpo.flows.recovery.resuming import resume
     from prefect_hpo.flows.results import MinimizeResult, TuneResult
-    from prefect_hpo.flows.resuming import resume
+    from prefect_hpo.flows.scheduling.standing import status
     from prefect_hpo.flows.search_cv import FlowSearchCV
-    from prefect_hpo.flows.standing import status
     from prefect_hpo.flows.strategy_flows import tune_with
     from prefect_hpo.study.bilevel import Bilevel
     from prefect_hpo.study.errors import InputError, SearchError
@@ -43,7 +43,7 @@ _MODULES = {
     "FlowSearchCV": "flows.search_cv",
     "InputError": "study.errors",
     "MinimizeResult": "flows.results",
-    "OutcomeResult": "flows.outcome_result",
+    "OutcomeResult": "flows.outcomes.outcome_result",
     "SearchError": "study.errors",
     "Study": "study.schema",
     "TuneResult": "flows.results",
@@ -51,9 +51,9 @@ _MODULES = {
     "minimize": "flows.api",
     "outcome": "flows.api",
     "promote": "flows.aliases",
-    "resume": "flows.resuming",
+    "resume": "flows.recovery.resuming",
     "rollback": "flows.aliases",
-    "status": "flows.standing",
+    "status": "flows.scheduling.standing",
     "tune": "flows.api",
     "tune_with": "flows.strategy_flows",
 }

@@ -19,8 +19,8 @@ from helpers import churn_table, plan_for
 from mlflow.exceptions import RestException
 
 from prefect_hpo import InputError, SearchError, minimize, resume, tune
-from prefect_hpo.flows.embedded_server import EmbeddedServer
-from prefect_hpo.flows.mlflow_server import mlflow_ui
+from prefect_hpo.flows.servers.embedded_server import EmbeddedServer
+from prefect_hpo.flows.servers.mlflow_server import mlflow_ui
 from prefect_hpo.tracking import outages, parents, run_writer
 from prefect_hpo.tracking.store import connect, embedded_uri
 
@@ -129,7 +129,7 @@ def test_a_refusal_is_no_outage(client):
 SCRIPT = """
 import os, sys, time
 from prefect_hpo import minimize
-from prefect_hpo.flows import recording
+from prefect_hpo.flows.servers import recording
 
 def objective(params):
     while os.path.exists("wait"):

@@ -11,11 +11,11 @@ from prefect.states import Running
 from scipy.stats import uniform
 
 from prefect_hpo import InputError, resume, status
-from prefect_hpo.flows import remains
-from prefect_hpo.flows.beginnings import keeping_study
-from prefect_hpo.flows.prefect_server import prefect_api
-from prefect_hpo.flows.sameness import digest
-from prefect_hpo.flows.search_folder import SearchFolder
+from prefect_hpo.flows.recovery import remains
+from prefect_hpo.flows.recovery.beginnings import keeping_study
+from prefect_hpo.flows.recovery.sameness import digest
+from prefect_hpo.flows.recovery.search_folder import SearchFolder
+from prefect_hpo.flows.servers.prefect_server import prefect_api
 from prefect_hpo.flows.session import open_session
 from prefect_hpo.flows.strategy_flows import make_plan
 from prefect_hpo.study.loading import load_function_study, load_study

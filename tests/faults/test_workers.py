@@ -13,7 +13,7 @@ import pytest
 from fault_helpers import eventually
 
 from prefect_hpo import InputError
-from prefect_hpo.flows.embedded_server import is_alive
+from prefect_hpo.flows.servers.embedded_server import is_alive
 from prefect_hpo.study.jobs import Job
 from prefect_hpo.study.loading import load_function_study
 from prefect_hpo.study.space_spec import parse_space

@@ -13,13 +13,14 @@ from hypothesis import strategies as st
 from prefect.blocks.system import Secret
 
 from prefect_hpo import InputError, status
-from prefect_hpo.flows import events, retune
-from prefect_hpo.flows.changes import count_changed
+from prefect_hpo.flows import retune
 from prefect_hpo.flows.conduct import conduct
-from prefect_hpo.flows.prefect_server import prefect_api, wait_for_api
-from prefect_hpo.flows.provenance import code_version, study_digest
-from prefect_hpo.flows.secret_blocks import load_secret
-from prefect_hpo.flows.summary import as_text
+from prefect_hpo.flows.plans.provenance import code_version, study_digest
+from prefect_hpo.flows.plans.secret_blocks import load_secret
+from prefect_hpo.flows.reviewing.summary import as_text
+from prefect_hpo.flows.scheduling import events
+from prefect_hpo.flows.scheduling.changes import count_changed
+from prefect_hpo.flows.servers.prefect_server import prefect_api, wait_for_api
 from prefect_hpo.study.loading import load_study
 from prefect_hpo.tracking import turns
 

@@ -27,9 +27,9 @@ from scheduling_helpers import (
 )
 
 from prefect_hpo import InputError, status
-from prefect_hpo.flows.deploying import deploy_studies
-from prefect_hpo.flows.embedded_server import is_alive
-from prefect_hpo.flows.serving import serve_studies
+from prefect_hpo.flows.scheduling.deploying import deploy_studies
+from prefect_hpo.flows.scheduling.serving import serve_studies
+from prefect_hpo.flows.servers.embedded_server import is_alive
 
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
 

@@ -7,7 +7,7 @@ import pytest
 
 from prefect_hpo import InputError, status
 from prefect_hpo.cli.status import as_text
-from prefect_hpo.flows.embedded_server import EmbeddedServer
+from prefect_hpo.flows.servers.embedded_server import EmbeddedServer
 from prefect_hpo.registry.versions import CHAMPION, PINNED_TAG
 from prefect_hpo.tracking.store import ensure_experiment
 from prefect_hpo.tracking.turns import own_turn

@@ -10,7 +10,7 @@ from helpers import trial_runs
 from sklearn.neighbors import KNeighborsRegressor
 
 from prefect_hpo import tune
-from prefect_hpo.flows.table_plan import TablePlan
+from prefect_hpo.flows.plans.table_plan import TablePlan
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation

@@ -12,7 +12,7 @@ import pytest
 from mlflow.entities import Metric
 
 from prefect_hpo import status
-from prefect_hpo.flows.changes import count_changed
+from prefect_hpo.flows.scheduling.changes import count_changed
 from prefect_hpo.flows.strategy_flows import make_plan
 from prefect_hpo.registry.packaging import Lineage
 from prefect_hpo.study.loading import load_study

@@ -94,6 +94,6 @@ if __name__ == "__main__":
         os.environ["PREFECT_HPO_HOME"] = f"{temporary}/home"
         os.chdir(temporary)
         write(folder, Path(temporary).resolve())
-        from prefect_hpo.flows.prefect_server import leave_embedded_servers
+        from prefect_hpo.flows.servers.prefect_server import leave_embedded_servers
 
         leave_embedded_servers()

@@ -12,7 +12,7 @@ from helpers import churn_table, plan_for, trial_runs
 from sklearn.linear_model import LogisticRegression
 
 from prefect_hpo import Bilevel, InputError, minimize, tune
-from prefect_hpo.flows import gradient_recipes
+from prefect_hpo.flows.plans import gradient_recipes
 from prefect_hpo.flows.strategy_flows import make_plan
 from prefect_hpo.study.jobs import Job
 from prefect_hpo.study.loading import load_function_study

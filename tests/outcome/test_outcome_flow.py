@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 from prefect_hpo import InputError, outcome, resume, status, tune
 from prefect_hpo.cli.main import app
-from prefect_hpo.flows.alternatives import distinct_trials
-from prefect_hpo.flows.summary import as_text
+from prefect_hpo.flows.plans.alternatives import distinct_trials
+from prefect_hpo.flows.reviewing.summary import as_text
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.search import Search
 from prefect_hpo.hpo_strategies.simulation import Simulation

@@ -16,7 +16,7 @@ from benchmarks import outcome as benchmark
 from prefect_hpo import InputError
 from prefect_hpo.data.columns import conform, describe
 from prefect_hpo.data.predictor import Predictor
-from prefect_hpo.flows.outcome_plan import make_work
+from prefect_hpo.flows.outcomes.outcome_plan import make_work
 from prefect_hpo.hpo_strategies.evolution.lineage import Lineage
 from prefect_hpo.study.jobs import Job
 from prefect_hpo.study.outcome import load_outcome

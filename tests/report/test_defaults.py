@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 
-from prefect_hpo.flows import defaults
+from prefect_hpo.flows.plans import defaults
 from prefect_hpo.registry.challenger import score_challenger
 from prefect_hpo.registry.packaging import FittedModel
 from prefect_hpo.study.errors import SearchError

@@ -12,9 +12,11 @@ from playwright.sync_api import expect, sync_playwright
 from prefect.client.schemas.filters import ArtifactFilter
 
 from prefect_hpo import minimize, tune
-from prefect_hpo.flows import defaults, links, run_page
-from prefect_hpo.flows.mlflow_server import mlflow_ui
-from prefect_hpo.flows.summary import as_text
+from prefect_hpo.flows.plans import defaults
+from prefect_hpo.flows.reviewing import run_page
+from prefect_hpo.flows.reviewing.summary import as_text
+from prefect_hpo.flows.servers import links
+from prefect_hpo.flows.servers.mlflow_server import mlflow_ui
 from prefect_hpo.tracking.report import page as report_page
 from prefect_hpo.tracking.report.retunes import latest_search
 from prefect_hpo.tracking.report.text import artifact_key

@@ -13,7 +13,7 @@ from cluster_helpers import Cluster
 from fault_helpers import eventually
 
 from prefect_hpo import InputError, SearchError
-from prefect_hpo.flows.embedded_server import is_alive
+from prefect_hpo.flows.servers.embedded_server import is_alive
 from prefect_hpo.flows.strategy_flows import make_plan
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.study.loading import load_function_study

@@ -2,7 +2,7 @@ import pytest
 from prefect.task_runners import ProcessPoolTaskRunner, ThreadPoolTaskRunner
 
 from prefect_hpo import InputError
-from prefect_hpo.flows.prefect_server import prefect_api, wait_for_api
+from prefect_hpo.flows.servers.prefect_server import prefect_api, wait_for_api
 from prefect_hpo.flows.session import open_session
 from prefect_hpo.flows.strategy_flows import make_plan, strategy_flow
 from prefect_hpo.study.loading import load_function_study

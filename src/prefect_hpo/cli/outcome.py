@@ -47,8 +47,8 @@ def outcome(
     """
     from prefect_hpo.data.writing import write_csv
     from prefect_hpo.flows.api import run_study
-    from prefect_hpo.flows.outcome_result import OutcomeResult
-    from prefect_hpo.flows.summary import as_text
+    from prefect_hpo.flows.outcomes.outcome_result import OutcomeResult
+    from prefect_hpo.flows.reviewing.summary import as_text
     from prefect_hpo.study.outcome import load_outcome
 
     with redirect_stdout(sys.stderr):

@@ -23,8 +23,8 @@ def resume(
     as_json: options.AsJson = False,
 ) -> None:
     """Continue a search that was stopped or could not finish."""
-    from prefect_hpo.flows.resuming import resume_study
-    from prefect_hpo.flows.summary import as_text
+    from prefect_hpo.flows.recovery.resuming import resume_study
+    from prefect_hpo.flows.reviewing.summary import as_text
 
     with redirect_stdout(sys.stderr):
         result = resume_study(study, run, True, {"cluster": cluster})

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from prefect_hpo.cli import options
 
 if TYPE_CHECKING:
-    from prefect_hpo.flows.standing import Status, StudyRun
+    from prefect_hpo.flows.scheduling.standing import Status, StudyRun
 
 
 def status(name: options.Name, as_json: options.AsJson = False) -> None:
     """Show a study's champion, its latest runs and its next one."""
-    from prefect_hpo.flows import standing
+    from prefect_hpo.flows.scheduling import standing
 
     found = standing.status(name)
     print(found.to_json() if as_json else as_text(found))

@@ -41,7 +41,7 @@ def tune(
     Options override the study file.
     """
     from prefect_hpo.flows import api
-    from prefect_hpo.flows.summary import as_text
+    from prefect_hpo.flows.reviewing.summary import as_text
     from prefect_hpo.study.loading import load_study
 
     # A user's own modules may print, and standard output is for the result alone.

@@ -14,10 +14,10 @@ def ui(
     mlflow_port: Annotated[int | None, Option(help=_PORT.format(5000))] = None,
 ) -> None:
     """Serve Prefect's and MLflow's pages until Ctrl-C."""
-    from prefect_hpo.flows import links
-    from prefect_hpo.flows.embedded_server import EmbeddedServer
-    from prefect_hpo.flows.mlflow_server import mlflow_ui
-    from prefect_hpo.flows.prefect_server import configured_ui_url
+    from prefect_hpo.flows.servers import links
+    from prefect_hpo.flows.servers.embedded_server import EmbeddedServer
+    from prefect_hpo.flows.servers.mlflow_server import mlflow_ui
+    from prefect_hpo.flows.servers.prefect_server import configured_ui_url
     from prefect_hpo.tracking.report.retunes import latest_search
     from prefect_hpo.tracking.store import connect, public_uri
 

@@ -9,11 +9,11 @@ quieten_libraries()
 
 def __getattr__(name: str) -> Any:
     if name == "retune":
-        from prefect_hpo.flows.retuning import retune
+        from prefect_hpo.flows.scheduling.retuning import retune
 
         return retune
     if name == "outcome":
-        from prefect_hpo.flows.outcome_flow import outcome
+        from prefect_hpo.flows.outcomes.outcome_flow import outcome
 
         return outcome
     from prefect_hpo.hpo_strategies.catalog import catalog

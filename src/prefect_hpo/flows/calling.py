@@ -4,10 +4,14 @@ import sys
 
 from prefect.exceptions import Abort
 
-from prefect_hpo.flows import recording
-from prefect_hpo.flows.beginnings import resume_command
-from prefect_hpo.flows.prefect_server import configured_api_url, has_lasting_server, wait_for_api
+from prefect_hpo.flows.recovery.beginnings import resume_command
 from prefect_hpo.flows.results import SearchResult
+from prefect_hpo.flows.servers import recording
+from prefect_hpo.flows.servers.prefect_server import (
+    configured_api_url,
+    has_lasting_server,
+    wait_for_api,
+)
 from prefect_hpo.flows.session import Session
 from prefect_hpo.study.errors import SearchError
 from prefect_hpo.study.sources import describe

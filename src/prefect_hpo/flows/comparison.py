@@ -7,8 +7,8 @@ from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 
 from prefect_hpo.flows.calling import call_flow
-from prefect_hpo.flows.plan import Plan
-from prefect_hpo.flows.prefect_server import prefect_api, wait_for_api
+from prefect_hpo.flows.plans.plan import Plan
+from prefect_hpo.flows.servers.prefect_server import prefect_api, wait_for_api
 from prefect_hpo.flows.session import open_session
 from prefect_hpo.flows.strategy_flows import make_plan
 from prefect_hpo.hpo_strategies.catalog import find, split_spec

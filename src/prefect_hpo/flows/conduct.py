@@ -10,15 +10,15 @@ from typing import cast
 from prefect.runtime import flow_run
 
 from prefect_hpo.data.tables.credentials import redact
-from prefect_hpo.flows.changes import reason_to_skip
-from prefect_hpo.flows.events import announce, announce_failure
-from prefect_hpo.flows.plan import Plan
-from prefect_hpo.flows.prefect_server import has_lasting_server, wait_for_api
-from prefect_hpo.flows.recording import abandoned_flow_runs
+from prefect_hpo.flows.plans.plan import Plan
+from prefect_hpo.flows.plans.table_plan import TablePlan
+from prefect_hpo.flows.recovery.unfinished import continued_if_retried
 from prefect_hpo.flows.results import SearchResult, SkippedResult, TuneResult
+from prefect_hpo.flows.scheduling.changes import reason_to_skip
+from prefect_hpo.flows.scheduling.events import announce, announce_failure
+from prefect_hpo.flows.servers.prefect_server import has_lasting_server, wait_for_api
+from prefect_hpo.flows.servers.recording import abandoned_flow_runs
 from prefect_hpo.flows.strategy_flows import make_plan
-from prefect_hpo.flows.table_plan import TablePlan
-from prefect_hpo.flows.unfinished import continued_if_retried
 from prefect_hpo.registry.versions import CHAMPION, Registry
 from prefect_hpo.study.errors import InputError, SearchError
 from prefect_hpo.study.schema import Study

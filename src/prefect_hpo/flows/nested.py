@@ -5,11 +5,11 @@ from typing import Any, cast
 from prefect import flow
 
 from prefect_hpo.data.splits import Folds
-from prefect_hpo.flows.prefect_server import wait_for_api
+from prefect_hpo.flows.plans.table_plan import TablePlan
 from prefect_hpo.flows.results import TuneResult
+from prefect_hpo.flows.servers.prefect_server import wait_for_api
 from prefect_hpo.flows.session import open_session
 from prefect_hpo.flows.strategy_flows import make_plan, strategy_flow
-from prefect_hpo.flows.table_plan import TablePlan
 from prefect_hpo.study.sources import ReadOptions
 
 

@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from prefect_hpo.flows.plan import Plan
-from prefect_hpo.flows.provenance import sources_in_use
+from prefect_hpo.flows.plans.plan import Plan
+from prefect_hpo.flows.plans.provenance import sources_in_use
 from prefect_hpo.training.base_pool import Pool
 from prefect_hpo.training.cluster.connection import require_dask
 from prefect_hpo.training.pool import LocalPool, core_count

@@ -11,14 +11,14 @@ from functools import partial
 from prefect import get_run_logger
 
 from prefect_hpo import tasks
-from prefect_hpo.flows import remains
-from prefect_hpo.flows.alternatives import log_alternatives
-from prefect_hpo.flows.beginnings import resume_command
-from prefect_hpo.flows.plan import Plan
-from prefect_hpo.flows.progress import Progress
-from prefect_hpo.flows.recording import prefect_answers, wait_until_recorded
+from prefect_hpo.flows.plans.alternatives import log_alternatives
+from prefect_hpo.flows.plans.plan import Plan
+from prefect_hpo.flows.recovery import remains
+from prefect_hpo.flows.recovery.beginnings import resume_command
 from prefect_hpo.flows.results import SearchResult
-from prefect_hpo.flows.review import unfinished
+from prefect_hpo.flows.reviewing.progress import Progress
+from prefect_hpo.flows.reviewing.review import unfinished
+from prefect_hpo.flows.servers.recording import prefect_answers, wait_until_recorded
 from prefect_hpo.flows.session import Session, wording_a_full_disk
 from prefect_hpo.hpo_strategies.loop import run_loop
 from prefect_hpo.hpo_strategies.search import Search

@@ -15,7 +15,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import _check_method_params, indexable
 
 from prefect_hpo.flows import api
-from prefect_hpo.flows.estimator_plan import joined_space
+from prefect_hpo.flows.plans.estimator_plan import joined_space
 from prefect_hpo.hpo_strategies.catalog import find, split_spec
 from prefect_hpo.study.errors import InputError, SearchError, TrialsFailedError
 from prefect_hpo.study.loading import load_function_study

@@ -6,14 +6,14 @@ from contextlib import ExitStack, contextmanager
 
 from prefect.context import FlowRunContext
 
-from prefect_hpo.flows.beginnings import resume_command
-from prefect_hpo.flows.plan import Plan
+from prefect_hpo.flows.plans.plan import Plan
 from prefect_hpo.flows.pools import open_pool
+from prefect_hpo.flows.recovery.beginnings import resume_command
+from prefect_hpo.flows.recovery.sameness import code_digests
+from prefect_hpo.flows.recovery.search_folder import SearchFolder, clear_older
+from prefect_hpo.flows.recovery.unfinished import EarlierSearch
 from prefect_hpo.flows.results import SearchResult
-from prefect_hpo.flows.review import load_plotting
-from prefect_hpo.flows.sameness import code_digests
-from prefect_hpo.flows.search_folder import SearchFolder, clear_older
-from prefect_hpo.flows.unfinished import EarlierSearch
+from prefect_hpo.flows.reviewing.review import load_plotting
 from prefect_hpo.study.errors import InputError, SearchError
 from prefect_hpo.tracking.journal import first_line
 from prefect_hpo.tracking.parents import HOLDER_TAG

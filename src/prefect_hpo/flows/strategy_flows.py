@@ -9,9 +9,9 @@ from prefect.exceptions import Abort
 from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from prefect_hpo.flows.estimator_plan import EstimatorPlan
-from prefect_hpo.flows.function_plan import FunctionPlan
-from prefect_hpo.flows.plan import Plan
+from prefect_hpo.flows.plans.estimator_plan import EstimatorPlan
+from prefect_hpo.flows.plans.function_plan import FunctionPlan
+from prefect_hpo.flows.plans.plan import Plan
 from prefect_hpo.flows.results import SearchResult, TuneResult
 from prefect_hpo.flows.running import Loop, run_search, run_tasks
 from prefect_hpo.flows.session import Session, open_session
@@ -24,10 +24,10 @@ from prefect_hpo.training.estimator_work import CrossValidation
 
 
 def make_plan(study: Study | FunctionStudy) -> Plan:
-    from prefect_hpo.flows.gradient_plans import gradient_plan
+    from prefect_hpo.flows.plans.gradient_plans import gradient_plan
 
     if isinstance(study, FunctionStudy) and isinstance(study.objective, Outcome):
-        from prefect_hpo.flows.outcome_plan import OutcomePlan
+        from prefect_hpo.flows.outcomes.outcome_plan import OutcomePlan
 
         return OutcomePlan(study)
     if (plan := gradient_plan(study)) is not None:
@@ -35,7 +35,7 @@ def make_plan(study: Study | FunctionStudy) -> Plan:
     if isinstance(study, FunctionStudy):
         is_estimator = isinstance(study.objective, CrossValidation)
         return (EstimatorPlan if is_estimator else FunctionPlan)(study)
-    from prefect_hpo.flows.table_plan import TablePlan
+    from prefect_hpo.flows.plans.table_plan import TablePlan
 
     return TablePlan(study)
 

@@ -1,0 +1,1 @@
+"""The search for good inputs of a registered model."""

@@ -1,0 +1,1 @@
+"""Studies made ready to run, one kind of plan a file."""

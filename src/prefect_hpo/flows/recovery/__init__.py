@@ -1,0 +1,1 @@
+"""What lets a stopped or killed search continue."""

@@ -1,0 +1,1 @@
+"""Unattended retuning: the flow, its schedules and deployments, its events and status."""

@@ -1,0 +1,1 @@
+"""The embedded Prefect and MLflow servers, and the addresses of their pages."""
