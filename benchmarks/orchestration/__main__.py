@@ -1,4 +1,4 @@
-"""python -m benchmarks.orchestration [fresh] [servers] [workers] [rows]. Run it on an idle machine."""
+"""python -m benchmarks.orchestration [fresh] [servers] [workers] [rows], when idle"""
 
 import json
 import os

@@ -16,13 +16,14 @@ def open_pool(plan: Plan, folder: Path, resources: ExitStack) -> Pool:
         # A resumed search may have begun on a cluster, or on a larger machine.
         workers = min(plan.problem.workers, study.workers or core_count())
         quiet, memory = plan.kind == "table", study.worker_memory
-        return resources.enter_context(LocalPool(folder, workers, quiet=quiet, memory=memory))
+        pool = LocalPool(folder, workers, quiet=quiet, memory=memory, threads=plan.threads)
+        return resources.enter_context(pool)
     require_dask()
     from prefect_hpo.training.cluster.pool import DaskPool
 
     code = sources_in_use(dict(study), study.folder)
     most = min(filter(None, [study.workers, plan.trials]), default=None)
-    pool = DaskPool(folder, study.cluster, code, most=most, memory=study.worker_memory)
-    resources.enter_context(pool)
-    pool.wait_until_ready()  # Unfit workers are bad input, which is refused before a search begins.
-    return pool
+    remote = DaskPool(folder, study.cluster, code, most=most, memory=study.worker_memory)
+    resources.enter_context(remote)
+    remote.wait_until_ready()  # Unfit workers are bad input, refused before a search begins.
+    return remote

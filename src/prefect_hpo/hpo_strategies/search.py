@@ -12,7 +12,6 @@ from prefect_hpo.study.ledger import Ledger, Trial
 
 EARLY_FAILURES = 10
 CLOSING_ATTEMPTS = 3
-LEAST_GRACE_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -20,6 +19,7 @@ class Limits:
     """What ends a search, or a trial, before the strategy does. `target` is a loss.
 
     `settling` is the work, in whole trials, that may pass without a gain above the folds' noise.
+    A first whole trial may overrun the timeout by `grace`, or by the timeout if that is longer.
     """
 
     timeout: float | None = None
@@ -27,6 +27,7 @@ class Limits:
     patience: int | None = None
     target: float | None = None
     settling: int | None = None
+    grace: float = 60.0
 
 
 class Search:
@@ -213,7 +214,7 @@ class Search:
 
     def _past_grace(self) -> bool:
         timeout = self.limits.timeout or math.inf
-        return self.elapsed >= timeout + max(timeout, LEAST_GRACE_SECONDS)
+        return self.elapsed >= timeout + max(timeout, self.limits.grace)
 
     def interruption(self, job: Job, seconds: float) -> Result | None:
         """The result for a job that must be killed after running this long, if it must."""

@@ -57,6 +57,7 @@ class Plan(ABC):
     problem: Problem
     strategy: Strategy
     earlier: EarlierSearch | None = None
+    threads = 0  # For each local worker; 0 is an equal share of the cores.
 
     def __init__(self, study: SearchSettings) -> None:
         self.study = study

@@ -43,6 +43,8 @@ from prefect_hpo.training.resources import choose_resource
 from prefect_hpo.training.table_work import TableWork
 
 REHEARSAL_SECONDS = 10.0
+PRESET_GRACE_SECONDS = 1800.0
+LEAST_THREADED_CELLS = 1_000_000
 # Sizes that a trained network's weights fix, though they are ranges.
 _STRUCTURAL_RANGES = ("max_bins", "n_components")
 
@@ -70,6 +72,11 @@ class TablePlan(Plan):
             table.notes.append(UNREAD_NOTE)
         self.metric_name = table.metric.name
         self.digest = study_digest(study, list(table.dataset.schema))
+        if all(model.preset for model in table.models.models.values()):
+            # A preset never hangs, so a slow first trial is worth waiting for.
+            self.limits = replace(self.limits, grace=PRESET_GRACE_SECONDS)
+            # Threads gain little on a small table, and on a busy machine lose many times that.
+            self.threads = int(table.dataset.features.size < LEAST_THREADED_CELLS)
         self._settle(self._with_starts(self._pose(measures)))
 
     def _for_table(self, study: Study) -> Study:
