@@ -19,7 +19,9 @@ def _holds_installed_packages(folder: Path) -> bool:
 def is_local(name: str, file: object) -> bool:
     if name.partition(".")[0] == "prefect_hpo" or not str(file).endswith(".py"):
         return False
-    return not any(_holds_installed_packages(folder) for folder in Path(str(file)).parents)
+    path = Path(str(file))
+    # A loaded model's code stays among the modules after its temporary folder is gone.
+    return not any(map(_holds_installed_packages, path.parents)) and path.parent.exists()
 
 
 @contextmanager
