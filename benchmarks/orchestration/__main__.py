@@ -108,8 +108,7 @@ def fresh(scratch):
         one, many = costs[run] = run(scratch, table, 1), run(scratch, table, 300)
         print(
             f"{run.__name__}: 1 trial {one.wall:.1f} s, 300 trials {many.wall:.1f} s, "
-            f"{(many.cpu - one.cpu) / 299 * 1000:.0f} ms of CPU a trial, of which fits are "
-            f"{many.search_and_fit_seconds()[1] / 0.3 if run is ours else float('nan'):.0f} ms; "
+            f"{(many.cpu - one.cpu) / 299 * 1000:.0f} ms of CPU a trial, fits included; "
             f"{count(many.folder / 'mlflow.db', 'runs') - 1} trials logged, "
             f"{count(many.folder / 'prefect/prefect.db', 'task_run')} task runs kept"
         )
@@ -145,7 +144,7 @@ def random_table(scratch, rows, columns):
 
 def workers(scratch):
     table, seconds = random_table(scratch, 4000, 20), {}
-    space = {"max_iter": 60, "learning_rate": {"low": 0.05, "high": 0.2}}
+    space = {"max_iter": 170, "learning_rate": {"low": 0.05, "high": 0.2}}
     for count in (1, 2):
         study = {"space": space, "cv": 2, "strategy": "tpe", "workers": count}
         cost = ours(scratch, table, 40, study, OMP_NUM_THREADS="1")

@@ -45,7 +45,7 @@ def test_the_study_file_gives_the_rows_and_the_holdout_that_it_did(written, name
     table = make_plan(load_study(written / "study.yaml", name=name)).table
     trained = table.identities[table.folds.split.search]
 
-    assert count_changed(table.row_hashes(), np.load(written / "row_hashes.npy")) == 0
+    assert count_changed(table.row_hashes, np.load(written / "row_hashes.npy")) == 0
     assert set(trained) == set(Lineage.load(written / "model").identities)
 
 

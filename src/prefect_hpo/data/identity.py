@@ -53,8 +53,8 @@ def _number_codes(numbers: Any) -> Any:
     # Single precision hides the last digits, which a round trip through text may change.
     with np.errstate(over="ignore", invalid="ignore"):
         single = numbers.astype(np.float32)
-        numbers = np.where(numbers % 1 == 0, numbers, single)
-        whole = (numbers % 1 == 0) & (np.abs(numbers) <= _LARGEST_EXACT_WHOLE)
+        numbers = np.where(np.trunc(numbers) == numbers, numbers, single)
+        whole = (np.trunc(numbers) == numbers) & (np.abs(numbers) <= _LARGEST_EXACT_WHOLE)
     integers = np.where(whole, numbers, 0).astype(np.int64).view(np.uint64)
     fractions = mix(single.view(np.uint32).astype(np.uint64))
     return np.where(np.isnan(numbers), _GAP, np.where(whole, integers, fractions))

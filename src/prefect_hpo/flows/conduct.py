@@ -82,7 +82,7 @@ def _unchanged(plan: TablePlan, if_changed: bool) -> str | None:
         return None
     if plan.study.registers and Registry(plan.client, plan.study.name).model() is None:
         return None  # Someone deleted what the last search made.
-    return reason_to_skip(plan.client, plan.history[0], plan.digest, plan.table.row_hashes())
+    return reason_to_skip(plan.client, plan.history[0], plan.digest, plan.table.row_hashes)
 
 
 def _skip(study: Study, reason: str, plan: TablePlan | None = None) -> TuneResult:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -128,6 +129,7 @@ class PreparedTable:
             "few for every split. Add rows, lower cv, or use a metric such as accuracy."
         )
 
+    @cached_property
     def row_hashes(self) -> Any:
         """A hash of all that the study reads of each row, so that any change to it shows."""
         data = self.dataset

@@ -161,7 +161,7 @@ class TablePlan(Plan):
 
     def header(self) -> Header:
         table = self.table
-        hashes = table.row_hashes()
+        hashes = table.row_hashes
         record = DataRecord(
             source=describe(self.study.data.source),
             target=table.dataset.target.name,
@@ -239,7 +239,7 @@ class TablePlan(Plan):
                 "rivals": [registered.verdict.rival] if registered.verdict.rival else [],
             }
         writer.catch_up()
-        remember_rows(self.client, writer.run_id, table.row_hashes())
+        remember_rows(self.client, writer.run_id, table.row_hashes)
         writer.annotate(tags=schedule_tag(self.study))
         result = TuneResult(
             **self._common_fields(writer, ledger, best),
