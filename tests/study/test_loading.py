@@ -20,10 +20,10 @@ def test_a_study_needs_only_a_source_and_a_target(tmp_path, encoding):
 
 def test_values_are_read_as_people_write_them(tmp_path):
     space = "space: {a: {low: 1e-3, high: 1}, b: [yes, no, null]}\n"
-    study = load(tmp_path, MINIMAL + space + "budget: {timeout: 1h30m}\nregister: no")
+    study = load(tmp_path, MINIMAL + space + "budget: {timeout: 1h30m}\nregister: no\ncv: '3'")
 
     assert study.space == {"a": {"low": 0.001, "high": 1}, "b": ["yes", "no", None]}
-    assert (study.budget.timeout, study.registers) == (5400, False)
+    assert (study.budget.timeout, study.registers, study.cv) == (5400, False, 3)
 
 
 def test_options_override_the_file_and_keep_the_rest(tmp_path):

@@ -150,6 +150,13 @@ class Study(SearchSettings):
             return {"register": False, "warm_start": False, **given}
         return given
 
+    @field_validator("cv", "nested", "holdout", mode="before")
+    @classmethod
+    def _unquote_numbers(cls, given: Any) -> Any:
+        if isinstance(given, str) and re.fullmatch(r"\d*\.?\d+", given):
+            return float(given) if "." in given else int(given)
+        return given
+
     @property
     def outer_fold(self) -> tuple[Any, Any] | None:
         """The rows that an inner search has, and those that stand in for its holdout."""
