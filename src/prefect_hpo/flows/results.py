@@ -72,7 +72,7 @@ class TuneResult(SearchResult):
     champion_score: float | None = None
     decision: str | None = None
     promoted: bool = False
-    reason: str = "The study says `register: false`."
+    reason: str = "`register` is off for this search."
     notes: list[str] = field(default_factory=list)
     nested_score: float | None = None
     nested_scores: list[float] = field(default_factory=list)
