@@ -19,9 +19,7 @@ def _holds_installed_packages(folder: Path) -> bool:
 def is_local(name: str, file: object) -> bool:
     if name.partition(".")[0] == "prefect_hpo" or not str(file).endswith(".py"):
         return False
-    path = Path(str(file))
-    # A loaded model's code stays among the modules after its temporary folder is gone.
-    return not any(map(_holds_installed_packages, path.parents)) and path.parent.exists()
+    return not any(_holds_installed_packages(folder) for folder in Path(str(file)).parents)
 
 
 @contextmanager

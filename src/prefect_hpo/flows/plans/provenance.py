@@ -88,8 +88,10 @@ def _sources(names: Iterable[str], folder: str) -> dict[str, Path]:
     while pending:
         seen.add(name := pending.pop())
         for place, file in _own_source(name, folder).items():
-            files[place] = file
-            pending |= set(_modules_imported(file)) - seen
+            # A loaded module can outlive its file, as the code of a downloaded model does.
+            if file.is_file():
+                files[place] = file
+                pending |= set(_modules_imported(file)) - seen
     return files
 
 
