@@ -176,6 +176,20 @@ def test_the_registered_model_meets_a_size_limit(name, client):
     assert [point["params"] for point in result.pareto_front] == [{"n_estimators": 3}]
 
 
+def test_a_model_tuned_on_numbered_columns_takes_them_back(name, client, tmp_path):
+    from mlflow.artifacts import download_artifacts
+    from mlflow.pyfunc import load_model
+
+    x = np.random.default_rng(0).normal(size=(100, 3))
+    table = pd.DataFrame(x).assign(y=np.where(x[:, 1] > 0, "up", "down"))
+    result = tune(table, name=name, target="y", model="linear", trials=1, workers=1)
+
+    source = client.get_model_version(name, result.version).source
+    model = load_model(download_artifacts(source, dst_path=str(tmp_path)))
+    assert (model.predict(table) == table.y).mean() > 0.9
+    assert list(model.predict(x, params={"method": "predict_proba"})) == ["down", "up"]
+
+
 def test_a_model_that_cannot_be_saved_is_refused_before_the_search(name, client):
     class Locking(Ridge):
         def fit(self, x, y):

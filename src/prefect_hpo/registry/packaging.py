@@ -99,10 +99,17 @@ class FittedModel:
         return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]
 
 
-def save_model(fitted: FittedModel, lineage: Lineage, folder: Path) -> None:
-    # Typed columns would make MLflow refuse or truncate valid rows; the model checks them itself.
-    inputs = Schema([ColSpec(AnyType(), name, required=False) for name in fitted.predictor.schema])
+def _signature(names: list[str]) -> ModelSignature:
     method = ParamSchema([ParamSpec("method", "string", "predict")])
+    if any(name.isdecimal() for name in names):
+        # A frame made from an array has the columns 0, 1, ..., which MLflow would drop as unlisted.
+        return ModelSignature(outputs=Schema([ColSpec(AnyType())]), params=method)
+    # Typed columns would make MLflow refuse or truncate valid rows; the model checks them itself.
+    inputs = Schema([ColSpec(AnyType(), name, required=False) for name in names])
+    return ModelSignature(inputs, params=method)
+
+
+def save_model(fitted: FittedModel, lineage: Lineage, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         # An input example would put a user's rows into the registry.
         warnings.filterwarnings("ignore", ".*An input example was not provided")
@@ -116,7 +123,7 @@ def save_model(fitted: FittedModel, lineage: Lineage, folder: Path) -> None:
                 "columns": columns.__file__,
                 "predictor": predictor.__file__,
             },
-            signature=ModelSignature(inputs, params=method),
+            signature=_signature(list(fitted.predictor.schema)),
             pip_requirements=fitted.requirements(),
         )
     lineage.save(folder)
