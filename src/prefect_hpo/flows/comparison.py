@@ -11,7 +11,7 @@ from prefect_hpo.flows.plans.plan import Plan
 from prefect_hpo.flows.servers.prefect_server import prefect_api, wait_for_api
 from prefect_hpo.flows.session import open_session
 from prefect_hpo.flows.strategy_flows import make_plan
-from prefect_hpo.hpo_strategies.catalog import find, split_spec
+from prefect_hpo.hpo_strategies.catalog import needs_of
 from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.loading import load_function_study, load_study
 from prefect_hpo.study.schema import FunctionStudy, Study
@@ -44,7 +44,7 @@ class _Contest:
 
     def plan(self, title: str, seed: int) -> Plan:
         strategy, budget = self.strategies[title], self.study.budget
-        needs = getattr(find(split_spec(strategy)[0]).load(), "needs", "fits")
+        needs = needs_of(strategy)
         if needs in ("fits", "folds") or (needs == "races" and isinstance(self.study, Study)):
             # These settings are for the rivals that stop early. A function still gets max_budget.
             unused = ["resource", "min_budget", *["max_budget"] * isinstance(self.study, Study)]

@@ -5,11 +5,12 @@ from typing import Any, cast
 from prefect import flow
 
 from prefect_hpo.data.splits import Folds
+from prefect_hpo.flows.calling import call_flow
 from prefect_hpo.flows.plans.table_plan import TablePlan
 from prefect_hpo.flows.results import TuneResult
 from prefect_hpo.flows.servers.prefect_server import wait_for_api
 from prefect_hpo.flows.session import open_session
-from prefect_hpo.flows.strategy_flows import make_plan, strategy_flow
+from prefect_hpo.flows.strategy_flows import make_plan
 from prefect_hpo.study.sources import ReadOptions
 
 
@@ -44,7 +45,7 @@ def _run_inner(searches: Any) -> list[float]:
     while searches.plans:
         plan = searches.plans.pop(0)
         with open_session(plan, shows_progress=searches.shows_progress) as session:
-            result = cast(TuneResult, strategy_flow(plan.strategy_name)(session))
+            result = cast(TuneResult, call_flow(session))
         scores.append(cast(float, result.holdout_score))
     return scores
 

@@ -16,7 +16,7 @@ from sklearn.utils.validation import _check_method_params, indexable
 
 from prefect_hpo.flows import api
 from prefect_hpo.flows.plans.estimator_plan import joined_space
-from prefect_hpo.hpo_strategies.catalog import find, split_spec
+from prefect_hpo.hpo_strategies.catalog import needs_of
 from prefect_hpo.study.errors import InputError, SearchError, TrialsFailedError
 from prefect_hpo.study.loading import load_function_study
 from prefect_hpo.study.schema import FunctionStudy
@@ -158,8 +158,7 @@ class FlowSearchCV(BaseSearchCV):  # type: ignore[misc]
 
     def _repeats(self, splitter: Any, X: Any, y: Any) -> list[Any]:
         """Further folds for a strategy that races over many, where cv is only a count."""
-        kind = find(split_spec(self.strategy or "grid")[0]).load()
-        if getattr(kind, "needs", "") != "folds" or not isinstance(self.cv, int | None):
+        if needs_of(self.strategy or "grid") != "folds" or not isinstance(self.cv, int | None):
             return []
         repeated = RepeatedKFold if isinstance(splitter, KFold) else RepeatedStratifiedKFold
         options = {"n_splits": self.n_splits_, "n_repeats": RACE_REPEATS}

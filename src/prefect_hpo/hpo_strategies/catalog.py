@@ -71,6 +71,11 @@ def split_spec(spec: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     return str(options.pop("name")), options
 
 
+def needs_of(spec: str | Mapping[str, Any]) -> str:
+    """What a strategy asks of training. A sampler alone asks for whole fits."""
+    return getattr(find(split_spec(spec)[0]).load(), "needs", Strategy.needs)
+
+
 def make_strategy(spec: str | Mapping[str, Any], problem: Problem) -> Strategy:
     name, given = split_spec(spec)
     entry = find(name)

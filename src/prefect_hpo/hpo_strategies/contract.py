@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from prefect_hpo.hpo_strategies.catalog import find, make_strategy, split_spec
+from prefect_hpo.hpo_strategies.catalog import make_strategy, needs_of
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Objective, Simulation
 from prefect_hpo.study.jobs import Asked, Job, Result, Told
@@ -38,8 +38,7 @@ TINY = parse_space({"kind": ["a", "b"], "degree": {"low": 1, "high": 3, "when": 
 
 
 def _problem(spec: Spec, space: Space = MIXED, **changes: Any) -> Problem:
-    needs = getattr(find(split_spec(spec)[0]).load(), "needs", "fits")
-    high = FULL_BUDGET if needs in ("budgets", "checkpoints") else 1
+    high = FULL_BUDGET if needs_of(spec) in ("budgets", "checkpoints") else 1
     rng = np.random.default_rng(0)
     starts = tuple(space.sample(rng) for _ in range(3))
     problem = Problem(space, 0, 24, 1, Resource(high=high), FOLDS, starts)

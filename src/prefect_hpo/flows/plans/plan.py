@@ -19,7 +19,13 @@ from prefect_hpo.flows.recovery.sameness import setting_digests
 from prefect_hpo.flows.recovery.unfinished import EarlierSearch
 from prefect_hpo.flows.results import SearchResult
 from prefect_hpo.flows.reviewing.review import Evidence, review
-from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY, find, make_strategy, split_spec
+from prefect_hpo.hpo_strategies.catalog import (
+    DEFAULT_STRATEGY,
+    find,
+    make_strategy,
+    needs_of,
+    split_spec,
+)
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.strategy import Strategy
 from prefect_hpo.study.ledger import Ledger, Trial
@@ -68,7 +74,7 @@ class Plan(ABC):
         entry = find(self.strategy_name)
         entry.options(options)
         self.strategy_spec = {"name": self.strategy_name, **options}
-        self.needs: str = getattr(entry.load(), "needs", "fits")
+        self.needs = needs_of(self.strategy_name)
         self.is_bounded: bool = getattr(entry.load(), "bounded", False)
         budget = study.budget
         if not (budget.trials or budget.timeout or self.is_bounded):
