@@ -7,6 +7,7 @@ Coordinators are forked from one process that has imported the libraries, which 
 """
 
 import argparse
+import glob
 import itertools
 import json
 import multiprocessing
@@ -73,7 +74,9 @@ class Case:
 
     def journal(self):
         """The whole lines of the search's journal."""
-        found = [path.read_bytes() for path in home("searches").glob(f"{self.name}/*/*.jsonl")]
+        # Path.glob raises if the search removes a folder while it is being listed.
+        names = glob.glob(f"{self.name}/*/*.jsonl", root_dir=home("searches"))  # noqa: PTH207
+        found = [(home("searches") / name).read_bytes() for name in names]
         assert len(found) <= 1, "The search was begun twice."
         return b"".join(found).rpartition(b"\n")[0]
 
