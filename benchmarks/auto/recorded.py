@@ -10,7 +10,7 @@ from benchmarks.auto.cases import FEWER_ROWS, SETTINGS, nearest, prepare
 from prefect_hpo.study.dimensions import Range
 from prefect_hpo.study.problem import Resource
 from prefect_hpo.training.fitting import TrainingRows
-from prefect_hpo.training.quick_losses import loss_of
+from prefect_hpo.training.race_work import loss_of
 from prefect_hpo.training.table_work import TableWork
 from prefect_hpo.training.watching import Watch, watch_warm_starts, watcher_of
 

@@ -5,12 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.datasets import make_classification, make_friedman1
 from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
-from sklearn.metrics import get_scorer, roc_auc_score
+from sklearn.metrics import get_scorer
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -24,7 +22,6 @@ from prefect_hpo.tasks.table import PreparedTable
 from prefect_hpo.training import guidance as guidance_module
 from prefect_hpo.training.counts import is_over
 from prefect_hpo.training.guidance import prepare_races
-from prefect_hpo.training.quick_losses import _area_under_curve
 from prefect_hpo.training.table_work import TableWork
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -193,10 +190,3 @@ def test_a_fit_ends_when_it_stalls_or_cannot_reach_the_bar():
     assert not is_over(falling, 80, None)
     assert not is_over(falling, 80, 2.71)
     assert is_over(falling, 80, 2.69)
-
-
-@settings(max_examples=30, derandomize=True, deadline=None)
-@given(st.lists(st.tuples(st.booleans(), st.integers(0, 5)), max_size=30))
-def test_the_quick_area_under_the_curve_is_scikit_learns(pairs):
-    truth, scores = map(np.array, zip(*pairs, (True, 1), (False, 2), strict=True))
-    assert _area_under_curve(truth, scores) == pytest.approx(roc_auc_score(truth, scores))

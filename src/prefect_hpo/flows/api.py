@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, cast
 
+from prefect_hpo.flows.head_start import head_start
 from prefect_hpo.flows.outcomes.outcome_result import OutcomeResult
 from prefect_hpo.flows.recovery.beginnings import keeping_study
 from prefect_hpo.flows.results import MinimizeResult, SearchResult, TuneResult
 from prefect_hpo.flows.reviewing.summary import as_text
-from prefect_hpo.flows.servers.prefect_server import prefect_api
 from prefect_hpo.study.loading import load_function_study, load_study
 from prefect_hpo.study.outcome import load_outcome
 from prefect_hpo.study.schema import FunctionStudy, Study
@@ -79,8 +79,7 @@ def run_study(
     study: Study | FunctionStudy, *, progress: bool, if_changed: bool = False
 ) -> SearchResult:
     began = time.monotonic()
-    # The server starts first, and boots while the table is read and the workers start.
-    with keeping_study(study) as forget_study, prefect_api():
+    with keeping_study(study) as forget_study, head_start(study):
         from prefect_hpo.flows.recovery.unfinished import continued_if_retried
         from prefect_hpo.flows.strategy_flows import make_plan
 

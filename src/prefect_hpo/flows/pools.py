@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+from prefect_hpo.flows.head_start import spares
 from prefect_hpo.flows.plans.plan import Plan
 from prefect_hpo.flows.plans.provenance import sources_in_use
 from prefect_hpo.training.base_pool import Pool
@@ -16,7 +17,9 @@ def open_pool(plan: Plan, folder: Path, resources: ExitStack) -> Pool:
         # A resumed search may have begun on a cluster, or on a larger machine.
         workers = min(plan.problem.workers, study.workers or core_count())
         quiet, memory = plan.kind == "table", study.worker_memory
-        pool = LocalPool(folder, workers, quiet=quiet, memory=memory, threads=plan.threads)
+        pool = LocalPool(
+            folder, workers, spares().workers, quiet=quiet, memory=memory, threads=plan.threads
+        )
         return resources.enter_context(pool)
     require_dask()
     from prefect_hpo.training.cluster.pool import DaskPool

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from prefect_hpo.data.dataset import Dataset
+from prefect_hpo.data.quick_scores import quick_score
 from prefect_hpo.data.scoring import Predictions
 from prefect_hpo.data.splits import Rows
 
@@ -96,7 +97,7 @@ class Bootstrap:
         affordable = RESAMPLES * MOST_RESAMPLED_ROWS // len(back)
         count = min(max(affordable, LEAST_SHUFFLES), RESAMPLES)
         orders = (self._positions(rng.permutation(self.units))[back] for _ in range(count))
-        return np.array([predictions.reordered(order).score() for order in orders])
+        return np.array([quick_score(predictions.reordered(order)) for order in orders])
 
     def _positions(self, drawn: Any) -> Any:
         sizes = self._sizes[drawn]
@@ -106,6 +107,6 @@ class Bootstrap:
 
 def _score(predictions: Predictions, positions: Any) -> float:
     try:
-        return predictions.score(positions)
+        return quick_score(predictions, positions)
     except ValueError:
         return math.nan  # The resample lacks a class that the metric needs.

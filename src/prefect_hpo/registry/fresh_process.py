@@ -4,12 +4,14 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 
 from prefect_hpo.study.errors import SearchError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 LONGEST_TRY_SECONDS = 600
 _SCRIPT = """
@@ -40,10 +42,13 @@ class FreshProcess:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.kill()
+
+    def kill(self) -> None:
         with self._process:
             self._process.kill()
 
-    def try_model(self, folder: Path, rows: pd.DataFrame | None, expected: Any = None) -> None:
+    def try_model(self, folder: Path, rows: "pd.DataFrame | None", expected: Any = None) -> None:
         """Raises unless the model loads and predicts any rows, as `expected` if that is given."""
         try:
             answer, log = self._process.communicate(

@@ -12,14 +12,16 @@ import cloudpickle
 
 
 @cache
-def _holds_installed_packages(folder: Path) -> bool:
+def _is_installed(folder: Path) -> bool:
+    if folder.parent != folder and _is_installed(folder.parent):
+        return True
     return folder == Path(sysconfig.get_path("stdlib")) or any(folder.glob("*.dist-info"))
 
 
 def is_local(name: str, file: object) -> bool:
     if name.partition(".")[0] == "prefect_hpo" or not str(file).endswith(".py"):
         return False
-    return not any(_holds_installed_packages(folder) for folder in Path(str(file)).parents)
+    return not _is_installed(Path(str(file)).parent)
 
 
 @contextmanager

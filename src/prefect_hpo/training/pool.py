@@ -1,39 +1,25 @@
 """Worker processes that can be killed one by one, so that a bad fit costs only its own trial."""
 
-import os
 import re
-import signal
-import subprocess
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, wait
-from contextlib import suppress
 from pathlib import Path
 from queue import LifoQueue
 from typing import Any
 
 import loky
-import psutil
 
 from prefect_hpo.study.errors import SearchError
-from prefect_hpo.training import worker
 from prefect_hpo.training.base_pool import Answer, Pool
 from prefect_hpo.training.memory import Footprint, MemoryLimit
+from prefect_hpo.training.worker_process import WorkerProcess
 
 POLL_SECONDS = 0.05
 LONGEST_POLL_SECONDS = 0.5
 CLOSELY_WATCHED = 8
 RESTARTS = 2
-_KEEPER = ("/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -s KILL 0")
-_THREAD_LIMITS = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "LOKY_MAX_CPU_COUNT",
-)
 
 
 def core_count() -> int:
@@ -41,74 +27,31 @@ def core_count() -> int:
     return int(loky.cpu_count())
 
 
-def _thread_settings(threads: int) -> dict[str, str]:
-    given = {name: os.environ.get(name, "") for name in _THREAD_LIMITS}
-    limits = {n: str(min(int(v), threads) if v.isdigit() else threads) for n, v in given.items()}
-    # OpenMP's idle threads spin for long by default. On a busy machine they spin while the thread
-    # that they wait for has no core, and a fit takes tens of times as long.
-    spins = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "0"}
-    return limits | {name: os.environ.get(name, value) for name, value in spins.items()}
-
-
-class _Process:
-    """One worker, in an executor of its own: a crash breaks every process of an executor.
-
-    It joins the process group of a keeper, which kills the group when this process is gone. That
-    also ends a fit that never leaves C code, and whatever processes the fit has started.
-    """
-
-    def __init__(self, folder: Path, threads: int, quiet: bool) -> None:
-        self._keeper = subprocess.Popen(_KEEPER, stdin=subprocess.PIPE, process_group=0)
-        self._killing = threading.Lock()
-        self.executor = loky.ProcessPoolExecutor(
-            max_workers=1,
-            initializer=worker.start,
-            initargs=(folder, os.getpid(), self._keeper.pid, quiet),
-            env=_thread_settings(threads),
-        )
-        self.loaded: Future[int] = self.executor.submit(worker.load, folder)
-
-    def has_died(self) -> bool:
-        """Waits until it has loaded the work, or failed to."""
-        if (error := self.loaded.exception()) is not None:
-            return isinstance(error, BrokenExecutor)
-        with suppress(psutil.NoSuchProcess):
-            return bool(psutil.Process(self.loaded.result()).status() == psutil.STATUS_ZOMBIE)
-        return True
-
-    def kill(self) -> None:
-        with self._killing:
-            if self._keeper.returncode is None:
-                self.executor.shutdown(kill_workers=True)
-                # Until it is waited for, the keeper's id cannot pass to another process.
-                with self._keeper, suppress(OSError):
-                    os.killpg(self._keeper.pid, signal.SIGKILL)
-
-
 class LocalPool(Pool):
     """Runs the snapshot in `folder`. `quiet` sends what workers print to a log file there.
 
     `memory` is each worker's limit in bytes. `threads` is each one's, by default an equal share.
+    `spares` are processes that were started ahead; the pool takes those it needs out of the list.
     """
 
     def __init__(
         self,
         folder: Path,
         workers: int,
+        spares: list[WorkerProcess] | None = None,
         *,
         quiet: bool,
         memory: int | None = None,
         threads: int = 0,
     ) -> None:
-        threads = threads or max(core_count() // workers, 1)
-        self.folder = folder
-        self._spawn: Callable[[], _Process] = lambda: _Process(folder, threads, quiet)
+        self.folder, self._quiet = folder, quiet
+        self._threads = threads or max(core_count() // workers, 1)
         self._memory = MemoryLimit(memory, workers)
         # Watching a worker takes CPU from this process, so many are each watched less often.
         self._pace = max(workers / CLOSELY_WATCHED, 1)
         self._closed = False
         self._replacing = threading.Lock()
-        self._processes = [self._spawn() for _ in range(workers)]
+        self._processes = [self._spawn(spares) for _ in range(workers)]
         self._idle: LifoQueue[int] = LifoQueue()
         for slot in range(workers):
             self._idle.put(slot)
@@ -156,7 +99,12 @@ class LocalPool(Pool):
             self._memory.release(slot)
             self._idle.put(slot)
 
-    def _await_start(self, slot: int) -> _Process:
+    def _spawn(self, spares: list[WorkerProcess] | None = None) -> WorkerProcess:
+        process = spares.pop() if spares else WorkerProcess()
+        process.load(self.folder, self._threads, self._quiet)
+        return process
+
+    def _await_start(self, slot: int) -> WorkerProcess:
         """A worker that died while idle is replaced at no cost to the next job."""
         for _ in range(RESTARTS):
             if not self._processes[slot].has_died():

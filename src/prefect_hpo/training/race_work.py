@@ -4,10 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.quick_scores import quick_score
+from prefect_hpo.data.scoring import Metric, Predictions
+from prefect_hpo.data.splits import Rows
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.study.models import Model
 from prefect_hpo.training.counts import Counting, Curve, best_count, is_over, mean_curve
-from prefect_hpo.training.quick_losses import loss_of
 from prefect_hpo.training.table_work import TableWork, over_folds
 from prefect_hpo.training.watching import Respond, Watch
 
@@ -94,6 +97,13 @@ class RaceWork(TableWork):
         else:
             result = over_folds(folds)
         return replace(result, chosen=self.models.qualify(model, {counting.parameter: count}))
+
+
+def loss_of(metric: Metric, predictor: Predictor, rows: Rows, respond: Respond) -> float:
+    """The loss of the estimator's own outputs on these rows."""
+    return -quick_score(
+        Predictions(metric, predictor, rows, lambda m: predictor.translate(m, respond(m)))
+    )
 
 
 def _trails(result: Result, bar: float | None) -> bool:

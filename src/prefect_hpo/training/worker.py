@@ -17,7 +17,9 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+from threadpoolctl import threadpool_limits
 
+from prefect_hpo.study.importing import importing
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.training.snapshot import load_snapshot, write_whole
 
@@ -27,7 +29,7 @@ CODE, CODE_ARCHIVE = "code", "code.zip"
 PARENT_CHECK_SECONDS = 0.5
 
 
-def start(folder: Path, parent: int, group: int, quiet: bool) -> None:
+def start(parent: int, group: int) -> None:
     """Keeps the worker off the command's standard output, and ends it when its parent is gone."""
     os.setpgid(0, group)
     # A service manager signals every process. Dying first would count as a failed trial.
@@ -36,12 +38,7 @@ def start(folder: Path, parent: int, group: int, quiet: bool) -> None:
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     with suppress(OSError):  # Linux then kills a worker, not the search, when memory runs out.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    log = (folder / LOG).open("a")
-    if quiet:
-        os.dup2(log.fileno(), 2)
-        warnings.simplefilter("ignore")
     os.dup2(2, 1)
-    faulthandler.enable(log)
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
 
 
@@ -56,17 +53,28 @@ def _exit_with(parent: int) -> None:
 def _work(folder: Path) -> Any:
     if (folder / CODE).exists():  # On a cluster, the user's modules came with the snapshot.
         sys.path.insert(0, str(folder / CODE))
-    # Loading imports the libraries, which makes a great many objects and no garbage.
-    gc.disable()
-    try:
+    with importing():
         return next(load_snapshot(folder / SNAPSHOT))
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
-def load(folder: Path) -> int:
+def import_table_libraries() -> None:
+    with importing():
+        import prefect_hpo.training.race_work  # noqa: F401
+
+
+def load(folder: Path, quiet: bool, environment: dict[str, str]) -> int:
+    """`environment` limits threads, also in the libraries that a spare worker has imported."""
+    os.environ.update(environment)
+    limits = {"blas": "OPENBLAS_NUM_THREADS", "openmp": "OMP_NUM_THREADS"}
+    threadpool_limits({kind: int(environment[name]) for kind, name in limits.items()})
+    log = (folder / LOG).open("a")
+    if quiet:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
+        warnings.simplefilter("ignore")
+    faulthandler.enable(log)
     _work(folder)
+    gc.freeze()
     return os.getpid()
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from prefect_hpo import tasks
 from prefect_hpo.data.identity import fingerprint
 from prefect_hpo.data.reading import read_table
+from prefect_hpo.flows.head_start import spares
 from prefect_hpo.flows.plans import warm_start
 from prefect_hpo.flows.plans.defaults import DefaultsFit
 from prefect_hpo.flows.plans.earlier_identity import UNREAD_NOTE, earlier_identity
@@ -180,7 +181,8 @@ class TablePlan(Plan):
     def prepare(self, pool: Pool, resources: ExitStack) -> None:
         if not self.study.registers:
             return
-        self._fresh = resources.enter_context(FreshProcess())
+        started = spares().fresh
+        self._fresh = resources.enter_context(started.pop() if started else FreshProcess())
         for model in self.models.models.values():
             if model.preset is not None and model.has_default_space:
                 continue

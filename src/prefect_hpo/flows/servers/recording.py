@@ -12,7 +12,11 @@ from prefect.exceptions import ObjectNotFound
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import temporary_settings
 
-from prefect_hpo.flows.servers.prefect_server import embedded_server_died
+from prefect_hpo.flows.servers.prefect_server import (
+    configured_api_url,
+    embedded_server_died,
+    has_lasting_server,
+)
 
 LONGEST_WAIT_SECONDS = 60.0
 POLL_SECONDS = 0.1
@@ -26,6 +30,9 @@ def wait_until_recorded(last: State[Any]) -> None:
 
     Events are recorded in order, so the flow's `last` task stands for all.
     """
+    # With no address, the caller's own flow runs on Prefect's temporary server.
+    if configured_api_url() and has_lasting_server():
+        return
     task_run_id = last.state_details.task_run_id
     deadline = time.monotonic() + LONGEST_WAIT_SECONDS
     # The search is safe in MLflow by now, so a server that has gone away is no reason to fail.
