@@ -11,12 +11,12 @@ from sklearn.metrics import confusion_matrix
 
 from prefect_hpo.study.jobs import Result
 from prefect_hpo.study.problem import Resource
+from prefect_hpo.study.text import Table
 from prefect_hpo.tracking.report import holdout
 from prefect_hpo.tracking.report.importance import importances
 from prefect_hpo.tracking.report.page import as_html
 from prefect_hpo.tracking.report.plots import progress
 from prefect_hpo.tracking.report.retunes import Retune
-from prefect_hpo.tracking.report.text import Table
 
 COMMON = {"Progress", "Parameter importance", "Slices", "Parallel coordinates"}
 EPOCHS = {"resource": Resource("iterations", 1, 27)}

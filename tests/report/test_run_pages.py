@@ -17,9 +17,9 @@ from prefect_hpo.flows.reviewing import run_page
 from prefect_hpo.flows.reviewing.summary import as_text
 from prefect_hpo.flows.servers import links
 from prefect_hpo.flows.servers.mlflow_server import mlflow_ui
+from prefect_hpo.study.text import artifact_key
 from prefect_hpo.tracking.report import page as report_page
 from prefect_hpo.tracking.report.retunes import latest_search
-from prefect_hpo.tracking.report.text import artifact_key
 
 LEAK = "<b>x</b> *y* $z$ [a](b) &lt; :smile: a|b"
 LABEL = "<i>$gone$"

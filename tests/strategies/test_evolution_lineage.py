@@ -99,4 +99,4 @@ def test_distinct_best_takes_the_best_of_each_cluster():
 def test_a_value_stays_text_in_a_table():
     space = parse_space({"kind": ["a|<b>\n[c](d)", "e"]})
     table = params_table(space, [({"Trial": 0}, {"kind": "a|<b>\n[c](d)"})])
-    assert table.splitlines()[2:] == [r"| 0 | a\|\<b\> \[c\](d) |"]
+    assert table.splitlines()[2:] == ["| 0 | a&#124;&#60;b&#62; &#91;c&#93;(d) |"]

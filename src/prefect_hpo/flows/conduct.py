@@ -22,9 +22,9 @@ from prefect_hpo.flows.strategy_flows import make_plan
 from prefect_hpo.registry.versions import CHAMPION, Registry
 from prefect_hpo.study.errors import InputError, SearchError
 from prefect_hpo.study.schema import Study
+from prefect_hpo.study.text import escape
 from prefect_hpo.tracking.attempts import recent_attempts, record_attempt, schedule_tag
 from prefect_hpo.tracking.outages import seems_down
-from prefect_hpo.tracking.report.text import escape
 from prefect_hpo.tracking.store import connect, public_uri
 from prefect_hpo.tracking.turns import own_turn
 

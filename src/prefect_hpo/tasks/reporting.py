@@ -3,8 +3,8 @@
 from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 
+from prefect_hpo.study.text import REPORT_NAME, artifact_key, escape
 from prefect_hpo.tracking.report.contents import Report
-from prefect_hpo.tracking.report.text import REPORT_NAME, artifact_key, escape
 from prefect_hpo.tracking.run_writer import RunWriter
 
 

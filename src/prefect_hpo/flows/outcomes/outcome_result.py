@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from prefect_hpo.flows.results import SearchResult
-from prefect_hpo.tracking.report.text import Table, counted, shorten
+from prefect_hpo.study.text import Table, counted, shorten
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,8 +8,8 @@ from prefect_hpo.flows.outcomes.outcome_result import PICTURE_NAME, TABLE_NAME, 
 from prefect_hpo.flows.servers import links
 from prefect_hpo.study.ledger import Ledger
 from prefect_hpo.study.outcome import Outcome
+from prefect_hpo.study.text import escape
 from prefect_hpo.tasks.reporting import WriteUp
-from prefect_hpo.tracking.report.text import escape
 from prefect_hpo.tracking.run_writer import RunWriter
 from prefect_hpo.training.outcome.landscape import Landscape
 

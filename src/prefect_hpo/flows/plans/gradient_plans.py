@@ -29,7 +29,7 @@ from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.schema import FunctionStudy, Study
 from prefect_hpo.study.space import Params
 from prefect_hpo.study.starts import complete_start
-from prefect_hpo.tracking.report.text import escape, shown
+from prefect_hpo.study.text import escape, shown
 from prefect_hpo.tracking.run_writer import RunWriter
 from prefect_hpo.training.base_pool import Pool
 from prefect_hpo.training.gradient.function_work import BilevelWork, SlopedFunctionWork

@@ -9,6 +9,7 @@ from prefect_hpo.flows.results import SearchResult, TuneResult
 from prefect_hpo.flows.reviewing import summary
 from prefect_hpo.flows.servers import links
 from prefect_hpo.registry.challenger import Challenger
+from prefect_hpo.study.text import escape
 from prefect_hpo.tasks.reporting import WriteUp
 from prefect_hpo.tasks.table import PreparedTable
 from prefect_hpo.tracking.report.contents import Report
@@ -19,7 +20,6 @@ from prefect_hpo.tracking.report.leaks import leak_cautions
 from prefect_hpo.tracking.report.optimism import optimism_cautions
 from prefect_hpo.tracking.report.retunes import retunes
 from prefect_hpo.tracking.report.standings import Standings
-from prefect_hpo.tracking.report.text import escape
 from prefect_hpo.tracking.run_writer import RunWriter
 
 

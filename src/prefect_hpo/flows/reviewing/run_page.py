@@ -14,9 +14,9 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.runtime import flow_run
 
 from prefect_hpo.hpo_strategies.search import Search
+from prefect_hpo.study.text import artifact_key, escape
 from prefect_hpo.tracking.journal import Header
 from prefect_hpo.tracking.report.standings import Standings
-from prefect_hpo.tracking.report.text import artifact_key, escape
 
 UPDATE_SECONDS = 3.0
 PAUSE_PER_SECOND_OF_WORK = 50

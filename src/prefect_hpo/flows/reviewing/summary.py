@@ -7,7 +7,7 @@ from prefect_hpo.flows.outcomes.outcome_result import PICTURE_NAME, OutcomeResul
 from prefect_hpo.flows.results import MinimizeResult, SearchResult, SkippedResult, TuneResult
 from prefect_hpo.flows.servers import links
 from prefect_hpo.study.durations import in_words
-from prefect_hpo.tracking.report.text import REPORT_NAME, Table, counted, escape, pairs, shorten
+from prefect_hpo.study.text import REPORT_NAME, Table, counted, escape, pairs, shorten
 
 if TYPE_CHECKING:
     from prefect_hpo.study.ledger import Ledger

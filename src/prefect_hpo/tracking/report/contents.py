@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from prefect_hpo.study.text import Table
 from prefect_hpo.tracking.report.holdout import Confusion, Residuals
 from prefect_hpo.tracking.report.retunes import Retune
 from prefect_hpo.tracking.report.standings import Standings
-from prefect_hpo.tracking.report.text import Table
 
 
 @dataclass

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import stats
 
 from prefect_hpo.study.dimensions import Dimension, Range
+from prefect_hpo.study.text import shown
 from prefect_hpo.tracking.report.standings import Standings
-from prefect_hpo.tracking.report.text import shown
 
 AT_EDGE = 0.05
 NEAR_EDGE = 0.1

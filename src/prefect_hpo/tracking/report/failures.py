@@ -9,8 +9,8 @@ from scipy import stats
 
 from prefect_hpo.study.dimensions import Choice
 from prefect_hpo.study.ledger import Ledger, Trial
+from prefect_hpo.study.text import Table, shorten, shown
 from prefect_hpo.tracking.report.standings import design, thinned
-from prefect_hpo.tracking.report.text import Table, shorten, shown
 
 LEAST_FAILURES = 3
 LEAST_FAILING_SHARE = 0.5

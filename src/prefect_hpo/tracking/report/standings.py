@@ -12,8 +12,8 @@ from scipy.stats import rankdata
 from prefect_hpo.study.dimensions import Range
 from prefect_hpo.study.ledger import Ledger, Trial
 from prefect_hpo.study.space import Params, Space
+from prefect_hpo.study.text import Table, counted, shorten, shown
 from prefect_hpo.tracking.journal import Header
-from prefect_hpo.tracking.report.text import Table, counted, shorten, shown
 
 FEW_PRUNED = 0.2
 MOST_STUDIED = 1000

@@ -3,10 +3,10 @@
 import numpy as np
 from matplotlib import colormaps
 
+from prefect_hpo.study.text import shorten
 from prefect_hpo.tracking.report.holdout import Confusion, Residuals
 from prefect_hpo.tracking.report.plots import canvas
 from prefect_hpo.tracking.report.plots.canvas import BLUE, GREY, INK, ORANGE, Picture
-from prefect_hpo.tracking.report.text import shorten
 
 LEAST_ROWS_FOR_A_MEAN = 15
 

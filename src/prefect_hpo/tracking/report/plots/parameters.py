@@ -8,10 +8,10 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from prefect_hpo.study.dimensions import Choice, Dimension, Range
+from prefect_hpo.study.text import shorten, shown
 from prefect_hpo.tracking.report.plots import canvas
 from prefect_hpo.tracking.report.plots.canvas import BLUE, GREY, ORANGE, WIDE, Picture
 from prefect_hpo.tracking.report.standings import Standings, thinned
-from prefect_hpo.tracking.report.text import shorten, shown
 
 MOST_BARS = 12
 MOST_AXES = 8

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from prefect_hpo.study.text import shorten
 from prefect_hpo.tracking.report.plots.canvas import BLUE, GREY, INK, ORANGE, number_ticks, styled
-from prefect_hpo.tracking.report.text import shorten
 
 COLUMNS = 4
 MOST_FEATURES = 15

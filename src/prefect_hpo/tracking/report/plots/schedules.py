@@ -7,10 +7,10 @@ import numpy as np
 
 from prefect_hpo.study.jobs import Job
 from prefect_hpo.study.ledger import Ledger, Trial
+from prefect_hpo.study.text import counted, shorten
 from prefect_hpo.tracking.report.plots import canvas
 from prefect_hpo.tracking.report.plots.canvas import BLUE, GREY, ORANGE, RED, Picture
 from prefect_hpo.tracking.report.standings import Standings, thinned
-from prefect_hpo.tracking.report.text import counted, shorten
 
 MOST_RUNGS = 12
 MOST_MEMBERS = 150
