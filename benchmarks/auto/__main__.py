@@ -7,14 +7,14 @@ import warnings
 from pathlib import Path
 
 from benchmarks.auto.cases import SETTINGS
-from benchmarks.auto.names import STORE, TUNING_TABLES, UNSEEN_TABLES
+from benchmarks.auto.names import TUNING_TABLES, UNSEEN_TABLES, Variant
 from benchmarks.auto.peers import PEERS, Run
 from benchmarks.auto.recorded import Case
 
 
-def run_once(case: Case, method: str, seed: int, workers: int) -> dict:
+def run_once(case: Case, method: str, seed: int) -> dict:
     """`trail` has the time, cross-validation loss, test loss and parameters of each leader."""
-    run = Run(case, seed, workers)
+    run = Run(case, seed)
     if method in PEERS:
         PEERS[method](run)
     else:
@@ -38,20 +38,18 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", default=TUNING_TABLES + UNSEEN_TABLES)
     parser.add_argument("--models", nargs="+", default=list(SETTINGS))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--workers", type=int, default=1)
-    parser.add_argument("--store", type=Path, default=STORE)
     parser.add_argument("--again", action="store_true", help="Replace these methods' records")
-    given = parser.parse_args()
+    variant, given = Variant.parse(parser)
     warnings.simplefilter("ignore")
     for table in given.tables:
         for kind in given.models:
-            case, spent = Case(given.folder, given.store, table, kind), {}
+            case, spent = Case(given.folder, variant, table, kind), {}
             for method in given.methods:
                 began = time.process_time()
                 for seed in range(given.seeds):
-                    path = case.folder / f"{method}-{given.workers}-{seed}.json"
+                    path = case.folder / variant.record(method, seed)
                     if given.again or not path.exists():
-                        path.write_text(json.dumps(run_once(case, method, seed, given.workers)))
+                        path.write_text(json.dumps(run_once(case, method, seed)))
                 spent[method] = round(time.process_time() - began)
             print(table, kind, "CPU seconds:", spent, flush=True)
 

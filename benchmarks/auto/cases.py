@@ -12,8 +12,8 @@ from prefect_hpo.tasks.table import PreparedTable
 
 FOLDS = 3
 TEST_ROWS = 3000
-# Boosting grows six trees an iteration on satimage.
-FEWER_ROWS = {"concrete": 650, "satimage": 600}
+# Boosting grows a tree for each class: six an iteration on satimage, and ten on pendigits.
+FEWER_ROWS = {"concrete": 650, "satimage": 600, "pendigits": 600}
 
 
 @dataclass(frozen=True)
@@ -82,10 +82,15 @@ def nearest(value: float, options) -> float:
     return min(options, key=lambda option: abs(math.log(option / value)))
 
 
+def describe(folder: Path, name: str) -> tuple[pd.DataFrame, dict]:
+    """A table, and its entry in the manifest."""
+    about = next(t for t in json.loads((folder / "manifest.json").read_text()) if t["name"] == name)
+    return pd.read_parquet(folder / about["file"]), about
+
+
 def read_rows(folder: Path, name: str, rows: int) -> tuple[pd.DataFrame, dict]:
     """A sample in the table's order, with the study settings that set the test rows aside."""
-    about = next(t for t in json.loads((folder / "manifest.json").read_text()) if t["name"] == name)
-    table = pd.read_parquet(folder / about["file"])
+    table, about = describe(folder, name)
     table = table.sample(min(rows + TEST_ROWS, len(table)), random_state=0).sort_index()
     data = {"target": about["target"], "time": about["time_column"], "task": about["task"]}
     # Were most of a time series held out, the test would be of another period altogether.

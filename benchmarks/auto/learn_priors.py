@@ -1,7 +1,7 @@
-"""Learns the starting points and cost powers that `auto` ships with, from the tuning tables alone.
+"""Learns the priors that `auto` ships with, from the tuning tables alone.
 
-The candidates are the peers' best trials. Each is scored on every tuning table's folds, and a
-greedy pass picks those that most lower the regret of the best so far. No test row is used.
+Candidates begin as a Sobol sample of a preset's space, and grow by steps from the most useful ones.
+Each is fitted on every tuning table at two sizes.
 """
 
 import argparse
@@ -9,116 +9,113 @@ import json
 import warnings
 from importlib.resources import files
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 
-from benchmarks.auto.cases import FOLDS, SETTINGS
-from benchmarks.auto.names import STORE, TUNING_TABLES
-from benchmarks.auto.peers import PEERS
-from benchmarks.auto.recorded import TEST, Case
-from benchmarks.auto.report import error_of
-from prefect_hpo.training.counts import best_count, counting_of, is_over, mean_curve
+from benchmarks.auto.lessons import Lesson, lessons_of
+from benchmarks.auto.names import STORE
+from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
+from prefect_hpo.hpo_strategies.plain.random import sobol_point
+from prefect_hpo.study.presets import PRESETS
+from prefect_hpo.study.space import Space
+from prefect_hpo.study.space_spec import parse_space
 
-CANDIDATES_A_TABLE = 2
-GUESSES = 4
-# A guess may cost e times as much if it lowers the error by this share.
-CHOOSING_WEIGHT = 0.002
-ORDERING_WEIGHT = 0.01
-LIGHTGBM_NAMES = {
-    "learning_rate": "learning_rate",
-    "max_leaf_nodes": "num_leaves",
-    "min_samples_leaf": "min_child_samples",
-    "l2_regularization": "reg_lambda",
-    "max_features": "colsample_bytree",
+# The Sobol points, the steps of each round, and last the steps from the lessons' own winners.
+CANDIDATES = {
+    "hist_gradient_boosting": (12, 12, 12, 12, 14),
+    "random_forest": (8, 8, 12),
+    "svm": (12, 10, 8, 24),
+    "mlp": (12, 10, 8, 14),
+    "xgboost": (12, 12, 10, 12),
+    "lightgbm": (12, 12, 10, 12),
+    "extra_trees": (8, 4, 10),
 }
+COUNTS = ("max_iter", "n_estimators")
+# As a multiple of one over a table's width, in which form it carries over between tables.
+GAMMA = {"low": 0.02, "high": 8.0, "log": True}
+LEAST_REGRET_SCALE = 0.005
+PARENTS = 5
+STEP = 0.2
+STRETCH = 1.25
 
 
-def per_column(params: dict, factor: float) -> dict:
-    """An SVM's gamma carries over between tables as a multiple of one over their width."""
-    return {name: value * factor if name == "gamma" else value for name, value in params.items()}
+def space_of(name: str) -> Space:
+    """The parameters of the classifier and the regressor together."""
+    preset = PRESETS[name]
+    spec = preset.space | (preset.regressor_space or {})
+    return parse_space({n: GAMMA if n == "gamma" else spec[n] for n in spec if n not in COUNTS})
 
 
-def candidates(case: Case) -> list[dict]:
-    paths = (path for peer in PEERS for path in case.folder.glob(f"{peer}-1-0.json"))
-    winners = sorted((json.loads(p.read_text())["trail"][-1] for p in paths), key=lambda w: w[1])
-    distinct = {json.dumps(case.snap(winner[3])): None for winner in winners}
-    width = len(case.table.dataset.schema)
-    return [per_column(json.loads(each), width) for each in list(distinct)[:CANDIDATES_A_TABLE]]
+def rounded(params: dict) -> dict:
+    return {n: float(f"{v:.2g}") if isinstance(v, float) else v for n, v in params.items()}
 
 
-def assess(case: Case, guess: dict) -> tuple[float, float]:
-    """The logs of the cross-validated error and of its cost."""
-    own = per_column(guess, 1 / len(case.table.dataset.schema))
-    params = case.space.adapt(case.defaults | own)
-    counting = counting_of(case.model, 0)
-    counts, curves, seconds = list(counting.counts) if counting else [0], [], 0.0
-
-    def stop(curve: dict) -> bool:
-        return is_over(mean_curve([*curves, curve]), counts[-1], None)
-
-    for fold in range(FOLDS):
-        curve, cost, _ = case.fit(params, fold, counts, stop)
-        curves.append(curve)
-        counts, seconds = list(curve), seconds + cost
-    curve = mean_curve(curves)
-    return np.log(error_of(curve[best_count(curve)])), np.log(seconds)
+def measure(lessons: list[Lesson], candidates: list[dict]) -> tuple[np.ndarray, np.ndarray]:
+    """How near each candidate comes to each lesson's best, from 0 to 1, and its relative cost."""
+    errors, costs = np.array([[each.assess(c) for each in lessons] for c in candidates]).T
+    regrets = errors - errors.min(axis=1, keepdims=True)
+    scales = np.quantile(regrets, 0.3, axis=1, keepdims=True).clip(LEAST_REGRET_SCALE)
+    return np.exp(-regrets / scales), np.exp(costs - np.median(costs, axis=1, keepdims=True))
 
 
-def portfolio(cases: list[Case]) -> list[dict]:
-    found = [guess for case in cases for guess in candidates(case)]
-    found = list({json.dumps(guess): guess for guess in found}.values())
-    errors, costs = np.array([[assess(case, guess) for case in cases] for guess in found]).T
-    defaults = np.array([assess(case, {})[0] for case in cases])
-
-    def greedy(among: list[int], cost_weight: float) -> list[int]:
-        best, picked = defaults, []
-        for _ in range(min(GUESSES, len(among))):
-            worth = (np.minimum(errors, best[:, None]) + cost_weight * costs).mean(axis=0)
-            picked.append(min((n for n in among if n not in picked), key=worth.__getitem__))
-            best = np.minimum(best, errors[:, picked[-1]])
-        return picked
-
-    chosen = greedy(greedy(list(range(len(found))), CHOOSING_WEIGHT), ORDERING_WEIGHT)
-    return [
-        {name: float(f"{v:.3g}") if isinstance(v, float) else v for name, v in found[n].items()}
-        for n in chosen
-    ]
+def in_order(merits: np.ndarray, costs: np.ndarray, count: int) -> list[int]:
+    """Each next candidate adds the most merit for its cost to the best of those before it."""
+    best, picked = np.zeros((len(merits), 1)), []
+    for _ in range(count):
+        gains = (merits - best).clip(0).mean(axis=0)
+        picked.append(int((gains / costs.mean(axis=0) ** 0.5).argmax()))
+        best = np.maximum(best, merits[:, picked[-1:]])
+    return picked
 
 
-def cost_powers(case: Case) -> dict[str, float]:
-    """A regression of log seconds an iteration on the logs of the parameters."""
-    rows, seconds = [], []
-    for key, points in case.records.items():
-        params, fold, share = (None, TEST, 0) if key == "defaults" else json.loads(key)
-        if fold != TEST and share == 1:
-            rows.append([*(np.log(params[name]) for name in case.lattice), 1.0])
-            seconds.append(np.log(points[-1][2] / max(points[-1][0], 1)))
-    return dict(zip(case.lattice, np.linalg.lstsq(rows, seconds)[0], strict=False))
+def grow_candidates(name: str, lessons: list[Lesson]) -> list[dict]:
+    space, rng = space_of(name), np.random.default_rng(0)
+    first, *rounds, last = CANDIDATES[name]
+    points = [sobol_point(len(space.free), index, 0) for index in range(first)]
+    found = [{}, *(rounded(space.from_unit(point)) for point in points)]
+    encoding, defaults = Encoding(space), lessons[0].model.defaults | {"gamma": 1.0}
+
+    def step_from(parents: list[int], count: int) -> np.ndarray:
+        origins = encoding.points(space.adapt(defaults | found[n]) for n in parents)
+        return encoding.perturb(origins[np.arange(count) % len(parents)], STEP, 0.7, rng)
+
+    for count in rounds:
+        moved = step_from(in_order(*measure(lessons, found), PARENTS), count)
+        found += [rounded(space.from_unit(point)) for point in moved]
+    winners = list(dict.fromkeys(measure(lessons, found)[0].argmax(axis=1)))
+    # Stretched, so that some land on the ends of ranges, where the best values often are.
+    moved = 0.5 + STRETCH * (step_from(winners, last) - 0.5)
+    found += [rounded(space.from_unit(point)) for point in moved]
+    # The defaults are another configuration on each table, so they are left out.
+    return list({json.dumps(each): each for each in found[1:]}.values())
+
+
+def as_prior(lessons: list[Lesson], candidates: list[dict]) -> dict:
+    """Losses are in a table's own scale, and the worst are drawn in so that they hide nothing."""
+    errors, costs = np.array([[each.assess(c) for each in lessons] for c in candidates]).T
+    regrets = errors - errors.min(axis=1, keepdims=True)
+    scales = np.median(regrets, axis=1, keepdims=True).clip(LEAST_REGRET_SCALE)
+    return {
+        "configurations": candidates,
+        "log_costs": (costs.mean(axis=0) - costs.mean()).round(2).tolist(),
+        "losses": np.log1p(regrets / scales).round(2).tolist(),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="Parquet tables and their manifest.json")
+    parser.add_argument("--presets", nargs="+", default=list(CANDIDATES))
     parser.add_argument("--store", type=Path, default=STORE)
     given = parser.parse_args()
     warnings.simplefilter("ignore")
-    priors = {}
-    for kind, setting in SETTINGS.items():
-        cases = [Case(given.folder, given.store, name, kind) for name in TUNING_TABLES]
-        guesses, fitted = portfolio(cases), [cost_powers(case) for case in cases]
-        powers = {
-            name: round(fmean(each[name] for each in fitted if name in each), 2)
-            for name in setting.lattice
-        }
-        priors[setting.preset] = {"guesses": guesses, "cost_powers": powers}
-    boosting = priors["hist_gradient_boosting"]
-    priors["lightgbm"] = {
-        "guesses": [{LIGHTGBM_NAMES[n]: v for n, v in g.items()} for g in boosting["guesses"]],
-        "cost_powers": {LIGHTGBM_NAMES[n]: v for n, v in boosting["cost_powers"].items()},
-    }
-    path = files("prefect_hpo.training") / "priors.json"
-    Path(str(path)).write_text(json.dumps(priors, indent=2) + "\n")
+    for name in given.presets:
+        lessons = lessons_of(given.folder, given.store, name)
+        prior = as_prior(lessons, grow_candidates(name, lessons))
+        lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in prior.items())
+        path = Path(str(files("prefect_hpo.training") / "priors" / f"{name}.json"))
+        path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        print(path, flush=True)
 
 
 if __name__ == "__main__":

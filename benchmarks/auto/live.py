@@ -17,6 +17,7 @@ from statistics import fmean
 
 import optuna
 
+from benchmarks.auto.names import UNSEEN_TABLES
 from benchmarks.auto.peers import PATIENCE, suggest
 from benchmarks.auto.report import error_of
 from prefect_hpo.data.reading import read_table
@@ -107,19 +108,21 @@ def compare(folder: Path, name: str, seconds: float, seed: int) -> str:
     ours = test_errors(table, [step for step in trail if step[0] <= seconds] or trail[:1])
     ((theirs_at, theirs),) = test_errors(table, run_optuna(table, seconds, seed)[-1:])
     reached = min((at for at, error in ours if error <= theirs), default=None)
-    when = "missed" if reached is None else f"{reached:.0f} s"
-    return f"| {name} | {theirs:.4f} | {theirs_at:.0f} s | {ours[-1][1]:.4f} | {when} |"
+    cells = [name, f"{len(table.dataset):,}", f"{theirs:.4g}", f"{theirs_at:.0f} s"]
+    cells += [f"{ours[-1][1] / theirs - 1:+.1%}", f"{reached:.0f} s" if reached else "missed"]
+    cells += [f"{taken / reached:.1f}x" if reached else "" for taken in (seconds, theirs_at)]
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="Parquet tables and their manifest.json")
-    parser.add_argument("--tables", nargs="+", default=["protein", "credit_default"])
-    parser.add_argument("--seconds", type=float, default=70)
+    parser.add_argument("--tables", nargs="+", default=UNSEEN_TABLES)
+    parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
-    print("| Table | Optuna's test error | Found at | `auto`'s test error | Optuna's reached at |")
-    print("|---|--:|--:|--:|--:|")
+    print("| Table | Rows | Optuna's test error | Found at | `auto` against it |", end="")
+    print(" Reached at | Speed-up | Against its own time |\n|---|" + "--:|" * 7)
     for name in given.tables:
         print(compare(given.folder, name, given.seconds, given.seed), flush=True)
 

@@ -31,9 +31,9 @@ FIRST_ROUNDS = {"boosting": 5, "forest": 3, "mlp": 3, "svm": 3}
 class Run:
     """`trail` holds the time, cross-validation loss and parameters of each new best trial."""
 
-    def __init__(self, case: Case, seed: int, workers: int) -> None:
-        self.case, self.seed, self.workers = case, seed, workers
-        self.seconds = case.setting.seconds / workers
+    def __init__(self, case: Case, seed: int) -> None:
+        self.case, self.seed, self.workers = case, seed, case.variant.workers
+        self.seconds = case.setting.seconds * case.variant.longer / self.workers
         self.now, self.trials, self.trail = 0.0, 0, []
         self.tuned = {n: d for n, d in case.space.dimensions.items() if n != case.count}
         self.defaults = {name: case.defaults[name] for name in self.tuned}

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.auto.cases import FEWER_ROWS, SETTINGS, nearest, prepare
+from benchmarks.auto.names import Variant
 from prefect_hpo.study.dimensions import Range
 from prefect_hpo.study.problem import Resource
 from prefect_hpo.training.fitting import TrainingRows
@@ -24,15 +25,16 @@ class Case:
     A model without an iteration count has one point, at count 0.
     """
 
-    def __init__(self, tables: Path, store: Path, name: str, kind: str) -> None:
+    def __init__(self, tables: Path, variant: Variant, name: str, kind: str) -> None:
         self.name, self.kind, self.setting = name, kind, SETTINGS[kind]
+        self.variant = variant
         rows = FEWER_ROWS.get(name, self.setting.rows)
         self.table = table = prepare(tables, name, self.setting.preset, rows)
         (self.model,) = table.models.models.values()
         self.space, self.count = self.model.space, self.setting.count
         self.defaults = self.space.adapt(self.model.defaults)
         self.lattice = {n: self._axis(n) for n in self.setting.lattice if n in self.defaults}
-        self.folder = store / f"{name}-{kind}"
+        self.folder = variant.folder(name, kind)
         self.folder.mkdir(parents=True, exist_ok=True)
         self._path = self.folder / "fits.jsonl"
         self._path.touch()

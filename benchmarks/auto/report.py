@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.auto.names import STORE, TUNING_TABLES, UNSEEN_TABLES
+from benchmarks.auto.names import TUNING_TABLES, UNSEEN_TABLES, Variant
 
 MODELS = ["boosting", "forest", "svm", "mlp"]
 TITLES = {
@@ -37,9 +37,9 @@ def curve_of(record: dict) -> np.ndarray:
     return curve
 
 
-def read_case(folder: Path, workers: int) -> dict[str, np.ndarray]:
+def read_case(folder: Path, variant: Variant) -> dict[str, np.ndarray]:
     """Each method's mean curve over the seeds that all of the methods present have finished."""
-    found = {m: {p.stem[-1]: p for p in folder.glob(f"{m}-{workers}-*.json")} for m in TITLES}
+    found = {m: {p.stem[-1]: p for p in folder.glob(variant.record(m, "*"))} for m in TITLES}
     found = {method: paths for method, paths in found.items() if paths}
     if "auto" not in found:
         return {}
@@ -138,15 +138,13 @@ def plot(groups: dict[str, list[dict]], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--store", type=Path, default=STORE)
-    parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--plot", type=Path)
-    given = parser.parse_args()
+    variant, given = Variant.parse(parser)
     cases = {
         (table, model): case
         for table in UNSEEN_TABLES + TUNING_TABLES
         for model in MODELS
-        if (case := read_case(given.store / f"{table}-{model}", given.workers))
+        if (case := read_case(variant.folder(table, model), variant))
     }
     groups = {
         title: [case for (table, _), case in cases.items() if table in tables]

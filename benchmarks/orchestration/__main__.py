@@ -24,6 +24,7 @@ from prefect_hpo.tracking.journal import read_journal
 
 COMMAND = Path(sys.executable).with_name("prefect-hpo")
 HAND_BUILT = Path(__file__).with_name("hand_built.py")
+REPEATS = 5
 TINY = {
     "model": "sklearn.linear_model.Ridge",
     "space": {"alpha": {"low": 1e-4, "high": 10, "log": True}},
@@ -124,10 +125,11 @@ def servers(scratch):
             lines = ui.stdout.readline() + ui.stdout.readline()
             mlflow_url, prefect_url = re.findall(r"http://127.0.0.1:\d+", lines)
             urls = {"MLFLOW_TRACKING_URI": mlflow_url, "PREFECT_API_URL": f"{prefect_url}/api"}
-            theirs, mine = (
-                min(run(scratch, table, 1, **urls).wall for _ in range(2))
-                for run in (by_hand, ours)
-            )
+            runs = [
+                [run(scratch, table, 1, **urls).wall for run in (by_hand, ours)]
+                for _ in range(REPEATS)
+            ]
+            theirs, mine = np.median(runs, axis=0)
         finally:
             ui.send_signal(signal.SIGINT)
     print(f"servers up, 1 trial: by hand {theirs:.1f} s, ours {mine:.1f} s, {theirs / mine:.2f}x")

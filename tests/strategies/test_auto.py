@@ -7,19 +7,23 @@ from statistics import fmean, median
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 
 from prefect_hpo.hpo_strategies import contract
 from prefect_hpo.hpo_strategies.automatic.auto import Auto
+from prefect_hpo.hpo_strategies.automatic.budgets import on_one_scale
 from prefect_hpo.hpo_strategies.automatic.costs import CostModel
 from prefect_hpo.hpo_strategies.automatic.local_gp import LocalGp
 from prefect_hpo.hpo_strategies.automatic.race import MARGIN, Race
+from prefect_hpo.hpo_strategies.automatic.transfer import Transfer
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY, catalog, make_strategy
+from prefect_hpo.hpo_strategies.history import Evidence
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Guidance, Problem, Resource
+from prefect_hpo.study.problem import Guidance, Lessons, Problem, Resource
 from prefect_hpo.study.space import params_key
 from prefect_hpo.study.space_spec import parse_space
 
@@ -34,6 +38,17 @@ def search(problem, objective, timeout=None, journal=()):
 
 def bowl(params):
     return (params["x"] - 0.3) ** 2 + (params["y"] - 0.6) ** 2
+
+
+def distance(params, optimum):
+    return sum((params[n] - at) ** 2 for n, at in zip("xy", optimum, strict=True) if at is not None)
+
+
+def lessons(optima, log_cost=lambda params: 0.0):
+    """Other tables, each a bowl around its own optimum."""
+    grid = [{"x": x, "y": y} for x in np.linspace(0, 1, 6) for y in np.linspace(0, 1, 6)]
+    losses = [[distance(each, optimum) for each in grid] for optimum in optima]
+    return Lessons(grid, losses, [log_cost(each) for each in grid])
 
 
 def racing(truth, seconds=lambda params: 1.0):
@@ -94,7 +109,7 @@ def test_a_start_gets_the_whole_budget_of_a_function():
     problem = Problem(PLANE, trials=30, resource=Resource(high=9), starts=({"x": 1.0, "y": 0.0},))
     jobs = search(problem, lambda job: Result(bowl(job.params) + 1 / job.budget)).ledger.jobs
     assert jobs[0].budget == 9
-    assert sum(job.budget for job in jobs.values()) < 30 * 9 * 0.7
+    assert sum({job.trial: job.budget for job in jobs.values()}.values()) < 30 * 9 * 0.7
 
 
 def test_bars_follow_the_standard_error_of_a_finite_sample():
@@ -135,26 +150,95 @@ def test_seconds_steer_only_when_time_alone_ends_the_search():
     assert tried(None, 2) != tried(None, -2)
 
 
-def test_measured_seconds_correct_the_known_power_of_the_cost():
-    space = parse_space({"size": {"low": 1.0, "high": 100.0, "log": True}})
-    for trials, power in ((99, 1), (None, 2)):
-        problem = Problem(space, trials=trials, guidance=Guidance(cost_powers={"size": 1.0}))
-        costs = CostModel(problem, Encoding(space))
-        for size in np.geomspace(1, 100, 99):
-            costs.observe(Job(0, 0, {"size": size}), Result(0.0, seconds=size**2))
-        smallest, largest = costs.log_costs(np.array([[0.0], [1.0]]))
-        assert largest - smallest == pytest.approx(power * math.log(100), rel=0.03)
+def test_measured_seconds_correct_the_cost_that_other_tables_showed():
+    encoding = Encoding(PLANE)
+    known = Transfer(lessons([(0.2, 0.2), (0.8, 0.8)], lambda p: 2 * p["x"]), encoding)
+    for trials, slope in ((99, 2), (None, 5)):
+        costs = CostModel(Problem(PLANE, trials=trials), encoding, known)
+        for x in np.linspace(0, 1, 199):
+            costs.observe(Job(0, 0, {"x": x, "y": 0.5}), Result(0.0, seconds=math.exp(5 * x)))
+        smallest, largest = costs.log_costs(np.array([[0.1, 0.5], [0.9, 0.5]]))
+        assert largest - smallest == pytest.approx(0.8 * slope, rel=0.05)
 
 
 def test_of_two_equally_good_regions_it_prefers_the_cheaper():
-    space = parse_space({"x": UNIT, "y": {"low": 1.0, "high": 1e6, "log": True}})
-
-    def typical_y(power):
-        problem = Problem(space, trials=16, guidance=Guidance(cost_powers={"y": power}))
+    def typical_y(slope):
+        known = lessons([(0.3, None), (0.4, None)], lambda params: slope * params["y"])
+        problem = Problem(PLANE, trials=10, guidance=Guidance(lessons=(known,)))
         ledger = search(problem, lambda job: Result((job.params["x"] - 0.3) ** 2)).ledger
-        return median(ledger.trials[number].params["y"] for number in range(6, 16))
+        return median(trial.params["y"] for trial in ledger.trials.values())
 
-    assert typical_y(1.0) < 1e3 < typical_y(-1.0)
+    assert typical_y(5.0) < 0.5 < typical_y(-5.0)
+
+
+def best_after(trials, optimum, known=(), scale=1.0, seed=0):
+    def objective(job):
+        return Result(scale * (7 + distance(job.params, optimum)))
+
+    problem = Problem(PLANE, seed, trials, guidance=Guidance(lessons=known))
+    return search(problem, objective).ledger.ranked()[0].params
+
+
+@pytest.mark.parametrize("optimum", [(0.15, 0.8), (0.85, 0.2)])
+def test_lessons_find_either_kind_of_table_in_a_few_trials(optimum):
+    known = (lessons([(0.1, 0.85), (0.2, 0.75), (0.8, 0.15), (0.9, 0.25)]),)
+
+    def typical(given):
+        return fmean(distance(best_after(3, optimum, given, seed=n), optimum) for n in range(8))
+
+    assert typical(known) < 0.5 * typical(())
+
+
+def test_misleading_lessons_are_overruled():
+    known = (lessons([(0.1, 0.9), (0.15, 0.85), (0.05, 0.8)]),)
+    assert distance(best_after(20, (0.85, 0.2), known), (0.85, 0.2)) < 0.02
+
+
+def test_the_unit_of_the_metric_changes_no_suggestion():
+    known = (lessons([(0.1, 0.85), (0.8, 0.15)]),)
+    assert best_after(8, (0.6, 0.3), known, 2.0**-20) == best_after(8, (0.6, 0.3), known, 2.0**20)
+
+
+def test_workers_that_start_together_try_different_regions():
+    guidance = Guidance(lessons=(lessons([(0.1, 0.85), (0.8, 0.15)]),))
+    strategy = make_strategy("auto", Problem(PLANE, workers=30, guidance=guidance))
+    points = [PLANE.to_unit(strategy.ask().params) for _ in range(30)]
+    assert pdist(points[:6]).min() > 0.1
+    assert pdist(points).min() > 0
+
+
+def test_lower_budgets_join_the_highest_behind_its_best():
+    def level(losses):
+        return Evidence([{"x": x} for x in losses], np.c_[[*losses]], np.array([*losses.values()]))
+
+    low = level({0.1: 5.0, 0.2: 6.0, 0.3: 9.0})
+    merged = on_one_scale([low, level({0.1: 2.0, 0.9: 2.5})])
+    assert dict(zip(merged.points[:, 0], merged.losses, strict=True)) == {
+        0.1: 2.0,
+        0.9: 2.5,
+        0.2: 3.0,
+        0.3: 6.0,
+    }
+    assert on_one_scale([low, level({0.3: 2.0})]).losses.tolist() == [2.0, 3.0, 2.0]
+
+
+def test_a_function_has_a_finished_result_early_and_tries_every_lower_budget():
+    problem = Problem(PLANE, trials=40, resource=Resource(high=27))
+    jobs = search(problem, lambda job: Result(bowl(job.params) + 1 / job.budget)).ledger.jobs
+    assert jobs[0].params == {"x": 0.5, "y": 0.5}
+    assert [jobs[number].budget for number in range(7)] == [1, 1, 1, 1, 3, 9, 27]
+    assert {job.budget for job in jobs.values() if job.parent is None} == {1, 3, 9}
+
+
+@pytest.mark.parametrize(("awaits_first", "winner"), [(False, 1), (True, 0)])
+def test_a_timeout_can_wait_for_the_defaults_that_a_quicker_trial_outran(awaits_first, winner):
+    def objective(job):
+        return Result(job.trial, seconds=[20.0, 8.0, 9.0][job.trial])
+
+    strategy = make_strategy("auto", Problem(PLANE, workers=2))
+    ledger = Simulation(strategy, objective, Limits(10, awaits_first=awaits_first)).run().ledger
+    assert ledger.ranked()[0].number == winner
+    assert ledger.trials[2].state == "pruned"
 
 
 def test_the_better_family_gets_most_trials_and_the_other_still_some():
@@ -172,7 +256,7 @@ def test_the_better_family_gets_most_trials_and_the_other_still_some():
 
 
 def test_a_replay_suggests_nothing_again_and_continues_alike(monkeypatch):
-    guidance = Guidance(({"x": 0.5, "y": 0.5},), cost_powers={"x": 1.0})
+    guidance = Guidance(({"x": 0.5, "y": 0.5},), lessons=(lessons([(0.1, 0.8), (0.7, 0.3)]),))
     problem = Problem(PLANE, folds=FOLDS, guidance=guidance)
     whole = search(problem, racing(bowl), 80)
     suggest, calls = LocalGp.suggest, []

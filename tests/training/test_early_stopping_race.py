@@ -5,6 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import churn_table, plan_for
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.datasets import make_classification, make_friedman1
 from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
@@ -12,15 +15,18 @@ from sklearn.metrics import get_scorer
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import gen_batches
 
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.jobs import Job
+from prefect_hpo.study.presets import PRESETS
 from prefect_hpo.study.problem import Problem, Resource
 from prefect_hpo.study.schema import Study
 from prefect_hpo.tasks.table import PreparedTable
 from prefect_hpo.training import guidance as guidance_module
 from prefect_hpo.training.counts import is_over
+from prefect_hpo.training.fitting import TrainingRows, batch_size
 from prefect_hpo.training.guidance import prepare_races
 from prefect_hpo.training.table_work import TableWork
 
@@ -80,11 +86,12 @@ def test_a_curve_is_the_score_of_plain_fits(model, count, other, task, metric, d
     table, work, _ = prepared(model, task, data=data, space=space, metric=metric)
     result = run(work, {count: 14, other: 0.3})
     curve = dict(result.curve)
-    assert len(curve) > 4
+    assert len(curve) >= 4
     assert result.loss == curve[result.chosen[count]] == min(curve.values())
     same = plain(table, {other: 0.3, **result.chosen})
     assert result.fold_losses == pytest.approx(same.fold_losses, rel=1e-6)
-    assert curve[4] == pytest.approx(plain(table, {count: 4, other: 0.3}).loss, rel=1e-6)
+    first = min(curve)
+    assert curve[first] == pytest.approx(plain(table, {count: first, other: 0.3}).loss, rel=1e-6)
 
 
 def test_a_pipeline_scores_as_in_scikit_learn_and_stops_early():
@@ -173,15 +180,64 @@ def test_the_forest_preset_is_ranked_with_few_trees_and_finished_with_many():
     assert result.loss == plain(table, params | {"n_estimators": 5}).loss
 
 
-@pytest.mark.parametrize(
-    "model", ["hist_gradient_boosting", "random_forest", "svm", "mlp", "lightgbm"]
-)
-def test_the_shipped_starting_points_fit_their_preset(model):
-    table, _, guidance = prepared(model)
-    space = table.models.space
-    assert len({str(guess) for guess in guidance.guesses}) == 4
-    assert all(space.contains(guess) for guess in guidance.guesses)
-    assert set(guidance.cost_powers) & set(space.free)
+@pytest.mark.parametrize(("metric", "trees"), [("roc_auc", 50), ("neg_log_loss", 100)])
+def test_a_forest_keeps_more_trees_where_a_class_without_votes_costs_dearly(metric, trees):
+    _, work, _ = prepared("random_forest", metric=metric)
+    assert work.countings["random_forest"].counts == (trees,)
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+@pytest.mark.parametrize("model", sorted(PRESETS.keys() - {"linear", "knn"}))
+def test_the_shipped_lessons_span_their_preset(model, task):
+    table, _, guidance = prepared(model, task)
+    space, (lessons,) = table.models.space, guidance.lessons
+    assert all(space.contains(each) for each in lessons.configurations)
+    assert np.shape(lessons.losses)[1] == len(lessons.configurations) == len(lessons.log_costs)
+    spans = np.ptp([space.to_unit(each) for each in lessons.configurations], axis=0)
+    assert sum(spans > 0.4) >= len(space.free) - 1 - (model == "lightgbm")
+
+
+def test_lessons_follow_a_model_into_a_pipeline_unless_they_know_none_of_its_space():
+    model = make_pipeline(StandardScaler(), HistGradientBoostingClassifier())
+    rate, depth = (f"histgradientboostingclassifier__{n}" for n in ("learning_rate", "max_depth"))
+    depths = {"low": 2, "high": 8}
+    (lessons,) = prepared(model, space={rate: RATE, depth: depths})[2].lessons
+    assert len({each[rate] for each in lessons.configurations}) > 10
+    assert not prepared(model, space={depth: depths})[2].lessons
+
+
+def test_only_presets_under_auto_let_the_first_trial_outlast_another_workers():
+    def awaits(**options):
+        return plan_for(churn_table(), target="churn", **options).limits.awaits_first
+
+    assert awaits(strategy="auto")
+    assert not awaits(strategy="tpe")
+    assert not awaits(strategy="auto", model=MLPClassifier(), space={"alpha": RATE})
+
+
+@given(st.integers(1, 10**6))
+def test_no_batch_is_under_half_full_and_the_usual_size_stays_where_it_can(rows):
+    size = batch_size(rows)
+    assert min(rows, 200) <= size < 300
+    assert min(each.stop - each.start for each in gen_batches(rows, size)) >= size / 2
+    assert size == 200 or rows < 200 or 0 < rows % 200 < 100
+
+
+def test_a_few_rows_past_a_whole_batch_do_not_spoil_the_network_preset():
+    table, _, _ = prepared("mlp", "regression", holdout=0.1)
+    (model,), params = table.models.models.values(), {"alpha": 3.0, "learning_rate_init": 0.01}
+
+    def error(rows, **more):
+        fit = TrainingRows(table.dataset, model, np.arange(rows)).fit(params | more)
+        return -table.metric.predictions(fit.predictor, np.arange(205, 240)).score()
+
+    assert error(202) == pytest.approx(error(200), rel=0.05)
+    assert error(202, batch_size="auto") > 1.3 * error(200)
+
+
+def test_a_network_on_few_rows_is_not_judged_by_its_first_steps():
+    _, work, _ = prepared("mlp")
+    assert work.countings["mlp"].counts[0] == 30
 
 
 def test_a_fit_ends_when_it_stalls_or_cannot_reach_the_bar():

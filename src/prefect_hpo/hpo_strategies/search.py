@@ -20,6 +20,7 @@ class Limits:
 
     `settling` is the work, in whole trials, that may pass without a gain above the folds' noise.
     A first whole trial may overrun the timeout by `grace`, or by the timeout if that is longer.
+    With `awaits_first`, trial 0 may do so even after another worker has finished a trial.
     """
 
     timeout: float | None = None
@@ -28,6 +29,7 @@ class Limits:
     target: float | None = None
     settling: int | None = None
     grace: float = 60.0
+    awaits_first: bool = False
 
 
 class Search:
@@ -223,6 +225,8 @@ class Search:
             return Result(seconds=seconds, error=f"Stopped at the trial_timeout of {limit:g} s.")
         # Without one whole trial there is no model, so the first may overrun the timeout.
         can_stop = self.ledger.leader is not None or self._stop_reason == "failures"
+        if self.limits.awaits_first and job.trial == 0 and self.stop_reason == "timeout":
+            can_stop = False
         if self.stop_reason and (can_stop or self._past_grace()):
             return Result(seconds=seconds, stopped=True)
         return None

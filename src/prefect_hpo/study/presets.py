@@ -16,7 +16,8 @@ def _log(low: float, high: float, **more: Any) -> dict[str, Any]:
 class Preset:
     """`first` is the configuration tried first, where it differs from the estimator's defaults.
 
-    A model that `averages` its trees can only gain from more of them.
+    A model that `averages` its trees can only gain from more of them. One that `has_batches`
+    gets a batch size that suits the number of rows.
     """
 
     classifier: str
@@ -28,6 +29,7 @@ class Preset:
     first: dict[str, Any] = field(default_factory=dict)
     scales_target: bool = False
     averages: bool = False
+    has_batches: bool = False
     extra: str | None = None
 
 
@@ -102,6 +104,7 @@ PRESETS = {
             "alpha": _log(1e-6, 3.0),
         },
         scales_target=True,
+        has_batches=True,
     ),
     "lightgbm": Preset(
         "lightgbm:LGBMClassifier",

@@ -1,6 +1,6 @@
 """Everything that a strategy may know about a search."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -34,18 +34,27 @@ class Precedent:
 
 
 @dataclass(frozen=True)
+class Lessons:
+    """How one model's `configurations` did on other tables. `losses` has a row for each table."""
+
+    configurations: Sequence[Params]
+    losses: Sequence[Sequence[float]]
+    log_costs: Sequence[float]
+
+
+@dataclass(frozen=True)
 class Guidance:
     """What is known of a table's models before the search.
 
-    `guesses` did well on other tables. Training settles the `pinned` parameters itself, so a
-    suggestion leaves them at these values. Cost grows as a parameter to its `cost_powers` entry.
-    `family` is the parameter that picks one of several models.
+    `guesses` are worth trying early. Training settles the `pinned` parameters itself, so a
+    suggestion leaves them at these values. `family` is the parameter that picks one of several
+    models, and `lessons` has an entry for each of those that other tables were fitted with.
     """
 
     guesses: tuple[Params, ...] = ()
     pinned: Params = field(default_factory=dict)
-    cost_powers: Mapping[str, float] = field(default_factory=dict)
     family: str | None = None
+    lessons: tuple[Lessons, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,16 @@ import numpy as np
 
 from prefect_hpo.study.dimensions import Range
 from prefect_hpo.study.models import Model
-from prefect_hpo.training.fitting import final_step
+from prefect_hpo.training.fitting import USUAL_BATCH, final_step
 from prefect_hpo.training.growth import growth_of
 from prefect_hpo.training.watching import Watcher, watcher_of
 
 STEP = 1.25
-PATIENCE = 1.5
+PATIENCE = 1.3
 LEAST_PATIENCE = 10
+# On a small table an epoch is one step of the optimiser. A score after ten steps is luck, which
+# the final fit does not repeat.
+LEAST_STEPS = 30
 SLOPE_SPAN = 1.5
 
 Curve = dict[int, float]
@@ -36,7 +39,7 @@ class Counting:
         return replace(self, counts=tuple(sorted({*self.counts, count})))
 
 
-def counting_of(model: Model, rows: int) -> Counting | None:
+def counting_of(model: Model, rows: int, fold_rows: int, metric: str) -> Counting | None:
     """`None` where the count is fixed, or has to be searched like any other parameter."""
     growth = growth_of(model.estimator)
     if growth is None or (parameter := growth.parameter) is None:
@@ -53,10 +56,14 @@ def counting_of(model: Model, rows: int) -> Counting | None:
         return None
     low, high = int(searched.low), int(searched.snap(searched.high))
     if model.has_default_space and model.preset and model.preset.averages:
-        return Counting(parameter, (low,), final=high)
+        # Half the trees rank configurations as well, unless a class with no vote costs dearly.
+        return Counting(parameter, (low if "log_loss" in metric else low // 2,), final=high)
     own = [name.removeprefix(prefix) for name in space.dimensions if name.startswith(prefix)]
     if (watcher := watcher_of(final_step(model.estimator), rows, own)) is None:
         return None
+    if growth.style == "epochs":
+        epochs = math.ceil(LEAST_STEPS / math.ceil(fold_rows / USUAL_BATCH))
+        low = max(low, int(searched.snap(min(epochs, high // 2))))
     ladder = np.geomspace(low, high, math.ceil(math.log(high / low, STEP)) + 1)
     rounded = (count if count < 10 else 5 * round(count / 5) for count in ladder)
     counts = {low, high, *(int(searched.snap(count)) for count in rounded)}

@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from prefect_hpo.training.growth import Growth, grow, library_of
 from prefect_hpo.training.watching import Watch, Watcher
 
 CALIBRATION_FOLDS = 3
+USUAL_BATCH = 200
 
 
 @dataclass
@@ -58,6 +60,8 @@ class TrainingRows:
         predictor.estimator = clone(self.model.estimator)
         if self.model.encoding == "native" and self._categories:
             predictor.estimator.set_params(categorical_features=self._categories)
+        if self.model.preset and self.model.preset.has_batches:
+            predictor.estimator.set_params(batch_size=batch_size(len(self.y)))
         # Cloned, because a parameter may itself be an estimator that fitting would change.
         predictor.estimator.set_params(**clone(params, safe=False))
         return predictor
@@ -115,6 +119,15 @@ class TrainingRows:
         ]
         calibrated = CalibratedClassifierCV(clone(predictor.estimator), cv=cuts, ensemble=False)
         predictor.calibrated = calibrated.fit(self.x, self.y, sample_weight=self.weights)
+
+
+def batch_size(rows: int) -> int:
+    """The usual size, or the next that leaves a last batch at least half full.
+
+    A network's penalty is divided by each batch's rows. A last batch of five would undo what the
+    folds found, in a final fit that has only a few rows more than they had.
+    """
+    return next(n for n in count(min(USUAL_BATCH, rows)) if not 0 < rows % n < n / 2)
 
 
 def final_step(estimator: Any) -> Any:

@@ -75,7 +75,9 @@ class TablePlan(Plan):
         self.digest = study_digest(study, list(table.dataset.schema))
         if all(model.preset for model in table.models.models.values()):
             # A preset never hangs, so a slow first trial is worth waiting for.
-            self.limits = replace(self.limits, grace=PRESET_GRACE_SECONDS)
+            # Under `auto` that is the defaults, which a cheaper and worse trial may outrun.
+            races = self.needs == "races"
+            self.limits = replace(self.limits, grace=PRESET_GRACE_SECONDS, awaits_first=races)
             # Threads gain little on a small table, and on a busy machine lose many times that.
             self.threads = int(table.dataset.features.size < LEAST_THREADED_CELLS)
         self._settle(self._with_starts(self._pose(measures)))

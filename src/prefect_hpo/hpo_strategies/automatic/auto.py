@@ -1,15 +1,20 @@
-"""The default strategy: known starts, then a local Gaussian process, with poor trials cut short."""
+"""The default strategy: a Gaussian process that knows other tables, with poor trials cut short."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from prefect_hpo.hpo_strategies.automatic.local_gp import LocalGp
 from prefect_hpo.hpo_strategies.automatic.race import Race
-from prefect_hpo.hpo_strategies.early_stopping.asha import Asha
+from prefect_hpo.hpo_strategies.early_stopping.asha import Asha, Rung
 from prefect_hpo.hpo_strategies.strategy import Strategy
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
+
+# The sampler learns from every rung, so fewer trials need to go on than under plain ASHA.
+ONE_IN = 6
+LEAST_COMPARED = 4
+TRIALS_A_TURN = 12
 
 
 class Auto(Asha):
@@ -22,10 +27,7 @@ class Auto(Asha):
         super().__init__(problem, Asha.Options(sampler="random"))
         self.sampler = LocalGp(problem) if problem.space.free else None
         self.race = Race(problem)
-        pinned = problem.guidance.pinned
-        started = [start | {n: pinned[n] for n in pinned if n in start} for start in problem.starts]
-        guesses = [guess for guess in problem.guidance.guesses if guess not in started]
-        self._starts.extend(guesses[: (problem.trials or 2 * len(guesses)) // 2 + 1])
+        self._starts.extend(problem.guidance.guesses)
 
     def ask(self) -> Job | None:
         job = super().ask()
@@ -36,6 +38,16 @@ class Auto(Asha):
             return replace(job, budget=self.problem.resource.high, last=True)
         bars = self.race.bars() if self._replayed is None else self._replayed.bars
         return replace(job, bars=bars)
+
+    def _places(self, rung: Rung) -> int:
+        """A rung's best goes on at once, so that there is a finished result early."""
+        has_a_best = rung is not self._rungs[0] or len(rung.jobs) >= LEAST_COMPARED
+        return max(len(rung.jobs) // ONE_IN, has_a_best)
+
+    def _first_rung(self) -> Rung:
+        """Rungs take turns: low ones find the good region, but rank the trials within it badly."""
+        entries = self._rungs[:-1] or self._rungs
+        return min(entries, key=lambda rung: len(rung.jobs) // TRIALS_A_TURN)
 
     def tell(self, job: Job, result: Result) -> Sequence[int]:
         return super().tell(job, self.race.take(result) if job.last else result)

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prefect_hpo.hpo_strategies.automatic.transfer import Transfer
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
-from prefect_hpo.study.dimensions import Range, Value
+from prefect_hpo.study.dimensions import Value
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.ranking import sort_key
 from prefect_hpo.study.space import Floats, Params
 
 RIDGE = 0.3
-LEAST_SECONDS = 1e-3
+# Every job pays this too, so a nearly free fit is no bargain.
+ORCHESTRATION_SECONDS = 0.02
 PATIENCE_A_PLACE = 3
 
 
@@ -24,35 +26,32 @@ def is_timed(problem: Problem) -> bool:
 
 
 class CostModel:
-    """Log cost, linear in the features. Known slopes come first, and seconds correct them."""
+    """Log cost: what other tables showed, and a correction by seconds, linear in the features."""
 
-    def __init__(self, problem: Problem, encoding: Encoding) -> None:
-        self.problem, self.encoding = problem, encoding
-        slopes = [
-            problem.guidance.cost_powers.get(name, 0.0) * math.log(each.high / each.low)
-            if isinstance(each, Range) and each.low > 0
-            else 0.0
-            for name, each in zip(problem.space.free, encoding.dimensions, strict=True)
-        ]
+    def __init__(self, problem: Problem, encoding: Encoding, known: Transfer | None = None) -> None:
+        self.problem, self.encoding, self._known = problem, encoding, known
         # The last two features are the log of the budget, and a constant.
-        prior = np.array([*np.array(slopes)[encoding.owners], 1.0, 0.0])
-        self._gram = np.diag([*[RIDGE] * (len(prior) - 1), 1e-6])
-        self._moments = self._gram @ prior
+        self._gram = np.diag([*[RIDGE] * (len(encoding.owners) + 1), 1e-6])
+        self._moments = self._gram[-2].copy()
         self._unread: list[tuple[Params, int, float]] = []
 
     def observe(self, job: Job, result: Result) -> None:
         if is_timed(self.problem) and result.loss is not None and job.parent is None:
-            seconds = result.seconds / max(len(result.fold_losses), 1)
-            self._unread.append((job.params, job.budget, max(seconds, LEAST_SECONDS)))
+            seconds = (result.seconds + ORCHESTRATION_SECONDS) / max(len(result.fold_losses), 1)
+            self._unread.append((job.params, job.budget, seconds))
 
     def log_costs(self, features: Floats) -> Floats:
         for params, budget, seconds in self._unread:
-            (own,) = self.encoding.features(self.encoding.points([params]))
-            row = np.array([*own, math.log(budget), 1.0])
+            own = self.encoding.features(self.encoding.points([params]))
+            row = np.array([*own[0], math.log(budget), 1.0])
             self._gram += np.outer(row, row)
-            self._moments += row * math.log(seconds)
+            self._moments += row * (math.log(seconds) - self._expected(own)[0])
         self._unread.clear()
-        return np.asarray(features @ np.linalg.solve(self._gram, self._moments)[:-2])
+        slopes = np.linalg.solve(self._gram, self._moments)[:-2]
+        return np.asarray(self._expected(features) + features @ slopes)
+
+    def _expected(self, features: Floats) -> Floats:
+        return np.zeros(len(features)) if self._known is None else self._known.log_costs(features)
 
 
 @dataclass
@@ -73,7 +72,7 @@ class Families:
         account = self._accounts[job.params[self.name]]
         account.latest = max(len(result.fold_losses), 1)
         if is_timed(self.problem):
-            account.latest = max(result.seconds, LEAST_SECONDS)
+            account.latest = result.seconds + ORCHESTRATION_SECONDS
         account.since_gain += account.latest
         if (standing := sort_key(self.problem, result)) < account.best:
             account.best, account.since_gain = standing, 0.0

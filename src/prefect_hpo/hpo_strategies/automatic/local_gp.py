@@ -1,13 +1,16 @@
-"""Expected improvement per cost, by a Gaussian process on the trials around the best one."""
+"""Expected improvement for its cost: by other tables' lessons, then around today's best trials."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from prefect_hpo.hpo_strategies.automatic.budgets import on_one_scale
 from prefect_hpo.hpo_strategies.automatic.costs import CostModel, Families
-from prefect_hpo.hpo_strategies.history import History
+from prefect_hpo.hpo_strategies.automatic.transfer import Transfer
+from prefect_hpo.hpo_strategies.history import MOST_PRECEDENTS, Evidence, History
 from prefect_hpo.hpo_strategies.model_based.acquisition import log_expected_improvement, maximise
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
 from prefect_hpo.hpo_strategies.model_based.gaussian_process import (
@@ -18,6 +21,7 @@ from prefect_hpo.hpo_strategies.model_based.gaussian_process import (
 from prefect_hpo.hpo_strategies.model_based.surrogate import Observations, tamed
 from prefect_hpo.hpo_strategies.plain.random import sobol_point
 from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.study.dimensions import Value
 from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
@@ -25,104 +29,176 @@ from prefect_hpo.study.space import Floats, Params
 
 STARTUP = 6
 GUIDED_STARTUP = 3
+MOST_TRANSFERRED = 12
 NEAR_ROWS = 60
 FAR_ROWS = 30
 KERNEL_GROWTH = 1.25
 COST_POWER = 0.5
+# The first trials are worth most as quick news of what kind of table this is.
+EARLY_COST_POWER = 1.25
+COOLING = 0.7
 GOOD_POINTS = 3
 CANDIDATES = 256
 STEP = 0.2
+# Steps reflect off the ends of ranges, where the best values often are. This puts some on them.
+STRETCH = 1.1
 LEAST_STEP = 0.12
 NEAR_SHARE = 0.2
 WIDE_EVERY = 8
 MOST_CLIMBED = 100
 MOST_TRIED = 50
+# Losses moved over from lower budgets are less certain than the process takes them to be.
+DOUBT_ACROSS_BUDGETS = 1.7
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """One family's results and running trials. A suggestion leaves the `held` columns as given."""
+
+    family: Value
+    points: Floats
+    losses: Floats
+    pending: Floats
+    held: dict[int, float]
+
+    def holding(self, points: Floats) -> Floats:
+        points = points.copy()
+        points[:, list(self.held)] = list(self.held.values())
+        return points
+
+    @property
+    def good(self) -> Floats:
+        return self.points[np.argsort(self.losses, kind="stable")[:GOOD_POINTS]]
 
 
 class LocalGp(Sampler):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, Settings())
         self.encoding = Encoding(self.space)
-        self.costs = CostModel(problem, self.encoding)
-        family = problem.guidance.family
-        self.families = None if family is None else Families(problem, family)
+        guidance = problem.guidance
+        self.families = None if guidance.family is None else Families(problem, guidance.family)
+        self._transfers = {
+            self._family(each.configurations[0]): Transfer(each, self.encoding)
+            for each in guidance.lessons
+        }
+        self._costs: dict[Value, CostModel] = {}
         self._kernels: dict[bytes, Kernel] = {}
 
+    def _family(self, params: Params) -> Value:
+        return None if self.families is None else params[self.families.name]
+
+    def _costs_of(self, family: Value) -> CostModel:
+        if family not in self._costs:
+            self._costs[family] = CostModel(
+                self.problem, self.encoding, self._transfers.get(family)
+            )
+        return self._costs[family]
+
     def observe(self, job: Job, result: Result) -> None:
-        self.costs.observe(job, result)
+        self._costs_of(self._family(job.params)).observe(job, result)
         if self.families is not None:
             self.families.observe(job, result)
 
     def suggest(self, history: History, rng: np.random.Generator) -> Params:
-        # A higher budget's results are used once there are two for each parameter.
-        evidence = history.evidence(rng, max(STARTUP, 2 * len(self.space.free)))
-        startup = GUIDED_STARTUP if self.problem.guidance.guesses else STARTUP
-        for held in self._held(history):
-            columns = [self.space.free.index(name) for name in held]
-            units = [self.space.dimensions[name].to_unit(value) for name, value in held.items()]
-            points, losses = evidence.points, evidence.losses
-            if self.families is not None:
-                own = points[:, columns[-1]] == units[-1]
-                points, losses = points[own], losses[own]
-            if len(losses) < startup or not np.ptp(losses):
-                width = len(self.space.free)
-                found = sobol_point(width, len(history.tried), self.problem.seed)[None].copy()
+        is_guided = bool(self.problem.guidance.guesses or self._transfers)
+        count = len(history.tried)
+        for turn in self._turns(history, rng):
+            is_early = max(len(turn.losses), len(turn.pending)) < MOST_TRANSFERRED
+            if turn.family in self._transfers and is_early:
+                found = self._by_lessons(turn, rng)
+            elif len(turn.losses) >= (GUIDED_STARTUP if is_guided else STARTUP) and np.ptp(
+                turn.losses
+            ):
+                found = self._by_results(turn, count, is_guided, rng)
+            elif count:
+                found = sobol_point(len(self.space.free), count, self.problem.seed)[None]
             else:
-                found = self._propose(points, losses, history, (columns, units), rng)
-            found[:, columns] = units
-            for point in found[:MOST_TRIED]:
+                found = np.full((1, len(self.space.free)), 0.5)
+            for point in turn.holding(found[:MOST_TRIED]):
                 if history.is_new(params := self.space.from_unit(point)):
                     return params
         return self.space.sample(rng)
 
-    def _held(self, history: History) -> Iterator[Params]:
-        """The parameters that a suggestion does not choose, for each family in turn."""
-        pinned = dict(self.problem.guidance.pinned)
-        if self.families is None:
-            yield pinned
-        else:
-            for value in self.families.in_turn(history.pending):
-                yield {**pinned, self.families.name: value}
+    def _turns(self, history: History, rng: np.random.Generator) -> Iterator[_Turn]:
+        evidence, pinned = self._evidence(history, rng), self.problem.guidance.pinned
+        for family in [None] if self.families is None else self.families.in_turn(history.pending):
+            held = pinned if self.families is None else {**pinned, self.families.name: family}
+            columns = {
+                self.space.free.index(name): self.space.dimensions[name].to_unit(value)
+                for name, value in held.items()
+            }
+            points, losses = evidence.points, evidence.losses
+            if self.families is not None:
+                column = self.space.free.index(self.families.name)
+                own = points[:, column] == columns[column]
+                points, losses = points[own], losses[own]
+            pending = (each for each in history.pending if self._family(each) == family)
+            yield _Turn(family, points, losses, self.encoding.points(pending), columns)
 
-    def _propose(
-        self,
-        points: Floats,
-        losses: Floats,
-        history: History,
-        held: tuple[list[int], list[float]],
-        rng: np.random.Generator,
+    def _evidence(self, history: History, rng: np.random.Generator) -> Evidence:
+        if self.problem.resource.high == 1 or not (levels := history.by_budget(rng)):
+            return history.evidence(rng)
+        own = on_one_scale([level for level, _ in levels])
+        return history.beside_precedents(own, MOST_PRECEDENTS)
+
+    def _features(self, turn: _Turn, points: Floats) -> Floats:
+        return self.encoding.features(turn.holding(points))
+
+    def _by_lessons(self, turn: _Turn, rng: np.random.Generator) -> Floats:
+        """Unit points, most promising first."""
+        transfer, costs = self._transfers[turn.family], self._costs_of(turn.family)
+        seen, pending = self._features(turn, turn.points), self._features(turn, turn.pending)
+        targets = tamed(turn.losses) if len(seen) else turn.losses
+        power = COST_POWER + EARLY_COST_POWER * COOLING ** max(len(seen) + len(pending) - 1, 0)
+
+        def score(candidates: Floats) -> Floats:
+            inputs = self._features(turn, candidates)
+            gain = log_expected_improvement(*transfer.predict(seen, targets, pending, inputs))
+            return gain - power * costs.log_costs(inputs)
+
+        stepped = [
+            self._steps_from(each, rng) for each in (transfer.points, turn.good) if len(each)
+        ]
+        return self._in_order(turn, np.concatenate([transfer.points, *stepped]), score)
+
+    def _by_results(
+        self, turn: _Turn, count: int, is_guided: bool, rng: np.random.Generator
     ) -> Floats:
         """Unit points, most promising first."""
-
-        def features(given: Floats) -> Floats:
-            given = given.copy()
-            given[:, held[0]] = held[1]
-            return self.encoding.features(given)
-
+        points, losses, costs = turn.points, turn.losses, self._costs_of(turn.family)
         # Fitted to a prefix of the results, so it is seldom refitted and a replay finds it again.
         known = math.ceil(KERNEL_GROWTH ** math.floor(math.log(len(losses), KERNEL_GROWTH)))
         rows = _around_best(points[:known], losses[:known])
-        kernel = self._kernel(features(points[rows]), tamed(losses[rows]))
+        kernel = self._kernel(self._features(turn, points[rows]), tamed(losses[rows]))
         rows = _around_best(points, losses)
-        pending = features(self.encoding.points(history.pending))
-        seen = Observations(
-            features(points[rows]), tamed(losses[rows]), np.ones(len(rows)), pending
-        )
+        features, pending = self._features(turn, points[rows]), self._features(turn, turn.pending)
+        seen = Observations(features, tamed(losses[rows]), np.ones(len(rows)), pending)
         process, best = GaussianProcess(kernel, seen), seen.targets.min()
+        doubt = 1.0 if self.problem.resource.high == 1 else DOUBT_ACROSS_BUDGETS
 
         def score(candidates: Floats) -> Floats:
-            inputs = features(candidates)
-            gain = log_expected_improvement(*process.predict(inputs), best)
-            return gain - COST_POWER * self.costs.log_costs(inputs)
+            mean, std = process.predict(inputs := self._features(turn, candidates))
+            gain = log_expected_improvement(mean, doubt * std, best)
+            return gain - COST_POWER * costs.log_costs(inputs)
 
-        good = points[rows][np.argsort(seen.targets, kind="stable")[:GOOD_POINTS]]
-        if not self.problem.guidance.guesses or not len(history.tried) % WIDE_EVERY:
-            climbs = len(history.tried) <= MOST_CLIMBED and self.problem.resource.high == 1
-            return maximise(score, self.encoding, good, rng, smooth=climbs)
-        # A model's good region is known, and a very short step would only fit the folds' noise.
-        origins = good[rng.integers(len(good), size=CANDIDATES)]
-        candidates = self.encoding.perturb(origins, STEP, 0.5, rng)
-        distances = cdist(features(candidates), seen.features).min(axis=1)
+        if is_guided and count % WIDE_EVERY:
+            nearby = _Turn(turn.family, points[rows], losses[rows], turn.pending, turn.held)
+            return self._in_order(nearby, self._steps_from(turn.good, rng), score)
+        climbs = count <= MOST_CLIMBED and self.problem.resource.high == 1
+        return maximise(score, self.encoding, turn.good, rng, smooth=climbs)
+
+    def _steps_from(self, points: Floats, rng: np.random.Generator) -> Floats:
+        origins = points[rng.integers(len(points), size=CANDIDATES)]
+        return self.encoding.snap(
+            0.5 + STRETCH * (self.encoding.perturb(origins, STEP, 0.5, rng) - 0.5)
+        )
+
+    def _in_order(
+        self, turn: _Turn, candidates: Floats, score: Callable[[Floats], Floats]
+    ) -> Floats:
+        """By score, but those beside a trial come last: they would only fit the folds' noise."""
+        tried = self._features(turn, np.concatenate([turn.points, turn.pending]))
+        distances = cdist(self._features(turn, candidates), tried).min(axis=1, initial=1.0)
         is_near = distances < min(LEAST_STEP, float(np.quantile(distances, NEAR_SHARE)))
         return candidates[np.lexsort((-score(candidates), is_near))]
 

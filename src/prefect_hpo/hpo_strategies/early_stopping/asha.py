@@ -24,7 +24,7 @@ from prefect_hpo.study.ranking import objective_values, sort_key
 Standing = tuple[float, int, float, int]
 
 
-class _Rung:
+class Rung:
     """The results at one budget, best first, and the trials among them that are paused."""
 
     def __init__(self, problem: Problem, budget: int) -> None:
@@ -87,17 +87,25 @@ class Asha(Strategy):
         # Too few trials for every rung would leave none at full budget: start higher up.
         while options.eta ** (len(budgets) - 1) > self._most_trials:
             del budgets[0]
-        self._rungs = [_Rung(problem, budget) for budget in budgets]
+        self._rungs = [Rung(problem, budget) for budget in budgets]
 
     def ask(self) -> Job | None:
         for rung, above in reversed(list(pairwise(self._rungs))):
-            if paused := rung.take_best(len(rung.jobs) // self._eta):
+            if paused := rung.take_best(self._places(rung)):
                 return self.job(
                     paused.params, above.budget, trial=paused.trial, parent=paused.number
                 )
         params = self.draw()
+        return None if params is None else self.job(params, self._first_rung().budget)
+
+    def _places(self, rung: Rung) -> int:
+        """How many of a rung's results go on."""
+        return len(rung.jobs) // self._eta
+
+    def _first_rung(self) -> Rung:
+        """Where the next trial starts."""
         skips = not self.trials_started and opens_at_full_budget(self.problem)
-        return None if params is None else self.job(params, self._rungs[-1 if skips else 0].budget)
+        return self._rungs[-1 if skips else 0]
 
     def learn(self, job: Job, result: Result) -> Sequence[int]:
         if job.last:
