@@ -26,8 +26,7 @@ def test_a_quick_score_is_scikit_learns_on_any_resample(task, metric, weight):
     (model,), split = table.models.models.values(), table.folds.split
     predictor = TrainingRows(table.dataset, model, split.search).fit({}).predictor
     predictions = table.metric.predictions(predictor, split.holdout)
-    one_row_twice = np.array([0, 0])
-    for sample in (slice(None), one_row_twice, *rng.integers(len(split.holdout), size=(5, 20))):
+    for sample in (slice(None), [0], [0, 0], *rng.integers(len(split.holdout), size=(5, 20))):
         expected = predictions.score(sample)
         assert quick_score(predictions, sample) == pytest.approx(expected, nan_ok=True)
 

@@ -209,7 +209,9 @@ def test_workers_that_start_together_try_different_regions():
 
 def test_lower_budgets_join_the_highest_behind_its_best():
     def level(losses):
-        return Evidence([{"x": x} for x in losses], np.c_[[*losses]], np.array([*losses.values()]))
+        values = np.array([*losses.values()])
+        given = Evidence([{"x": x} for x in losses], np.c_[[*losses]], np.nan_to_num(values))
+        return given, np.isnan(values)
 
     low = level({0.1: 5.0, 0.2: 6.0, 0.3: 9.0})
     merged = on_one_scale([low, level({0.1: 2.0, 0.9: 2.5})])
@@ -220,6 +222,14 @@ def test_lower_budgets_join_the_highest_behind_its_best():
         0.3: 6.0,
     }
     assert on_one_scale([low, level({0.3: 2.0})]).losses.tolist() == [2.0, 3.0, 2.0]
+    assert on_one_scale([low, level({0.1: np.nan})]).losses.tolist() == [6.0, 9.0, 9.75]
+
+
+def test_beside_starting_points_a_few_new_trials_can_still_win():
+    starts = tuple({"x": 1.0, "y": y} for y in (0.0, 0.1, 0.2))
+    problem = Problem(PLANE, trials=6, resource=Resource(high=81), starts=starts)
+    ledger = search(problem, lambda job: Result(bowl(job.params) + 1 / job.budget)).ledger
+    assert ledger.ranked()[0].params not in starts
 
 
 def test_a_function_has_a_finished_result_early_and_tries_every_lower_budget():
@@ -230,10 +240,14 @@ def test_a_function_has_a_finished_result_early_and_tries_every_lower_budget():
     assert {job.budget for job in jobs.values() if job.parent is None} == {1, 3, 9}
 
 
-@pytest.mark.parametrize(("awaits_first", "winner"), [(False, 1), (True, 0)])
-def test_a_timeout_can_wait_for_the_defaults_that_a_quicker_trial_outran(awaits_first, winner):
+@pytest.mark.parametrize(
+    ("awaits_first", "seconds", "winner"), [(False, 19, 1), (True, 19, 0), (True, 21, 1)]
+)
+def test_a_timeout_can_wait_for_the_defaults_that_a_quicker_trial_outran(
+    awaits_first, seconds, winner
+):
     def objective(job):
-        return Result(job.trial, seconds=[20.0, 8.0, 9.0][job.trial])
+        return Result(job.trial, seconds=[seconds, 8.0, 9.0][job.trial])
 
     strategy = make_strategy("auto", Problem(PLANE, workers=2))
     ledger = Simulation(strategy, objective, Limits(10, awaits_first=awaits_first)).run().ledger

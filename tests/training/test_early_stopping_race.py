@@ -28,6 +28,7 @@ from prefect_hpo.training import guidance as guidance_module
 from prefect_hpo.training.counts import is_over
 from prefect_hpo.training.fitting import TrainingRows, batch_size
 from prefect_hpo.training.guidance import prepare_races
+from prefect_hpo.training.lessons import read_prior
 from prefect_hpo.training.table_work import TableWork
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -206,12 +207,24 @@ def test_lessons_follow_a_model_into_a_pipeline_unless_they_know_none_of_its_spa
     assert not prepared(model, space={depth: depths})[2].lessons
 
 
-def test_only_presets_under_auto_let_the_first_trial_outlast_another_workers():
+def test_lessons_move_to_the_nearest_of_a_list_and_keep_out_of_a_far_space():
+    space = {"C": [0.01, 0.1, 1, 10, 100, 1000], "gamma": ["scale", 0.001, 0.01, 0.1, 1.0]}
+    (lessons,) = prepared("svm", space=space)[2].lessons
+    prior = read_prior("svm")
+    assert lessons.losses == prior["losses"]
+    for own, learned in zip(lessons.configurations, prior["configurations"], strict=True):
+        assert abs(np.log10(own["C"] / learned["C"])) <= 0.5
+        assert abs(np.log10(own["gamma"] * 6 / learned["gamma"])) <= 0.5
+    assert not prepared("svm", space={"C": {"low": 1e4, "high": 1e8, "log": True}})[2].lessons
+
+
+def test_only_the_defaults_under_auto_may_outlast_another_workers_trial():
     def awaits(**options):
         return plan_for(churn_table(), target="churn", **options).limits.awaits_first
 
     assert awaits(strategy="auto")
     assert not awaits(strategy="tpe")
+    assert not awaits(strategy="auto", start=[{"learning_rate": 0.01}])
     assert not awaits(strategy="auto", model=MLPClassifier(), space={"alpha": RATE})
 
 

@@ -26,6 +26,8 @@ def _log_likelihood(truth: Any, chances: Any) -> float:
 
 
 def _explained(truth: Any, guess: Any) -> float:
+    if len(truth) < 2:
+        return np.nan
     error = np.mean((guess - truth) ** 2)
     return float(1 - error / spread if (spread := truth.var()) else error == 0)
 

@@ -79,7 +79,7 @@ def run_study(
     study: Study | FunctionStudy, *, progress: bool, if_changed: bool = False
 ) -> SearchResult:
     began = time.monotonic()
-    with keeping_study(study) as forget_study, head_start(study):
+    with keeping_study(study) as forget_study, head_start(study, may_skip=if_changed):
         from prefect_hpo.flows.recovery.unfinished import continued_if_retried
         from prefect_hpo.flows.strategy_flows import make_plan
 

@@ -20,9 +20,12 @@ class Spares:
     workers: list[WorkerProcess] = field(default_factory=list)
     fresh: list[FreshProcess] = field(default_factory=list)
 
-    def end(self) -> None:
+    def end_workers(self) -> None:
         while self.workers:
             self.workers.pop().kill()
+
+    def end(self) -> None:
+        self.end_workers()
         while self.fresh:
             self.fresh.pop().kill()
 
@@ -35,19 +38,20 @@ def spares() -> Spares:
 
 
 @contextmanager
-def head_start(study: Study | FunctionStudy) -> Iterator[None]:
+def head_start(study: Study | FunctionStudy, *, may_skip: bool) -> Iterator[None]:
     """Also points Prefect at its server, which may be one more process that is starting."""
+    table = study if isinstance(study, Study) and not may_skip else None
     with ExitStack() as stack:
         stack.callback(_current.reset, _current.set(started := Spares()))
         stack.callback(started.end)
-        if isinstance(study, Study) and study.cluster is None:
-            for _ in range(min(filter(None, [core_count(), study.workers, study.budget.trials]))):
+        if table and table.cluster is None:
+            for _ in range(min(filter(None, [core_count(), table.workers, table.budget.trials]))):
                 started.workers.append(process := WorkerProcess())
                 process.import_ahead()
         with importing():
             stack.enter_context(prefect_api())
             # Any earlier, it would take a core from this process, and it is needed last.
-            if isinstance(study, Study) and study.registers:
+            if table and table.registers:
                 started.fresh.append(FreshProcess())
             import prefect_hpo.flows.strategy_flows  # noqa: F401
         yield

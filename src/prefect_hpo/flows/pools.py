@@ -20,6 +20,7 @@ def open_pool(plan: Plan, folder: Path, resources: ExitStack) -> Pool:
         pool = LocalPool(
             folder, workers, spares().workers, quiet=quiet, memory=memory, threads=plan.threads
         )
+        spares().end_workers()
         return resources.enter_context(pool)
     require_dask()
     from prefect_hpo.training.cluster.pool import DaskPool

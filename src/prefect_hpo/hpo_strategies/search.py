@@ -20,7 +20,7 @@ class Limits:
 
     `settling` is the work, in whole trials, that may pass without a gain above the folds' noise.
     A first whole trial may overrun the timeout by `grace`, or by the timeout if that is longer.
-    With `awaits_first`, trial 0 may do so even after another worker has finished a trial.
+    With `awaits_first`, trial 0 may overrun it by the timeout even though another has finished.
     """
 
     timeout: float | None = None
@@ -226,7 +226,7 @@ class Search:
         # Without one whole trial there is no model, so the first may overrun the timeout.
         can_stop = self.ledger.leader is not None or self._stop_reason == "failures"
         if self.limits.awaits_first and job.trial == 0 and self.stop_reason == "timeout":
-            can_stop = False
+            can_stop &= self.elapsed >= 2 * (self.limits.timeout or 0.0)
         if self.stop_reason and (can_stop or self._past_grace()):
             return Result(seconds=seconds, stopped=True)
         return None

@@ -1,14 +1,21 @@
 """How a model's configurations did on other tables, as `benchmarks.auto.learn_priors` found."""
 
 import json
+import math
 from importlib.resources import files
 from typing import Any
 
+from prefect_hpo.study.dimensions import Range
 from prefect_hpo.study.models import Model
 from prefect_hpo.study.presets import PRESETS
 from prefect_hpo.study.problem import Lessons
+from prefect_hpo.study.space import Params, params_key
 from prefect_hpo.training.fitting import final_step
 
+LEAST_DISTINCT = 10
+# Just over the furthest that a value can be from a list of the powers of ten.
+FURTHEST_FACTOR = 3.2
+AS_GOOD_AS_ZERO = 1e-4
 # LightGBM grows its trees as histogram boosting does, so it borrows those lessons.
 _LIGHTGBM_NAMES = {
     "max_leaf_nodes": "num_leaves",
@@ -24,7 +31,7 @@ def read_prior(preset: str) -> dict[str, Any] | None:
 
 
 def lessons_for(model: Model, width: int) -> Lessons | None:
-    """Each configuration is moved to the nearest point of the model's own space."""
+    """`None` for a model without lessons, or a space that has little in common with them."""
     kind = type(final_step(model.estimator))
     paths = ((n, path) for n, each in PRESETS.items() for path in (each.classifier, each.regressor))
     preset = next((n for n, path in paths if path.endswith(f":{kind.__name__}")), "")
@@ -38,7 +45,30 @@ def lessons_for(model: Model, width: int) -> Lessons | None:
         {prefix + names.get(n, n): v / width if n == "gamma" else v for n, v in each.items()}
         for each in prior["configurations"]
     ]
-    if not given[0].keys() & model.space.free:
+    placed = {n: own for n, each in enumerate(given) if (own := _placed(model, each)) is not None}
+    if len({params_key(each) for each in placed.values()}) < LEAST_DISTINCT:
         return None
-    own = [model.space.adapt(model.defaults | each) for each in given]
-    return Lessons(own, prior["losses"], prior["log_costs"])
+    losses = [[row[n] for n in placed] for row in prior["losses"]]
+    return Lessons(list(placed.values()), losses, [prior["log_costs"][n] for n in placed])
+
+
+def _placed(model: Model, given: dict[str, Any]) -> Params | None:
+    """The nearest configuration in the model's space, unless that is too far to be alike."""
+    own = dict(given)
+    for name in given.keys() & model.space.free:
+        dimension, value = model.space.dimensions[name], given[name]
+        if isinstance(value, str):
+            if not dimension.contains(value):
+                return None
+            continue
+        options = [dimension.snap(value)] if isinstance(dimension, Range) else dimension.values
+        factors = {each: _factor(each, value) for each in options if isinstance(each, int | float)}
+        if min(factors.values(), default=math.inf) > FURTHEST_FACTOR:
+            return None
+        own[name] = min(factors, key=factors.__getitem__)
+    return model.space.adapt(model.defaults | own)
+
+
+def _factor(one: float, other: float) -> float:
+    low, high = sorted(max(each, AS_GOOD_AS_ZERO) for each in (one, other))
+    return high / low

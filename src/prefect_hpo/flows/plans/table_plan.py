@@ -75,9 +75,7 @@ class TablePlan(Plan):
         self.digest = study_digest(study, list(table.dataset.schema))
         if all(model.preset for model in table.models.models.values()):
             # A preset never hangs, so a slow first trial is worth waiting for.
-            # Under `auto` that is the defaults, which a cheaper and worse trial may outrun.
-            races = self.needs == "races"
-            self.limits = replace(self.limits, grace=PRESET_GRACE_SECONDS, awaits_first=races)
+            self.limits = replace(self.limits, grace=PRESET_GRACE_SECONDS)
             # Threads gain little on a small table, and on a busy machine lose many times that.
             self.threads = int(table.dataset.features.size < LEAST_THREADED_CELLS)
         self._settle(self._with_starts(self._pose(measures)))
@@ -160,6 +158,9 @@ class TablePlan(Plan):
             if (model.has_default_space and not self.is_bounded)
             or not (model.space.free or self.study.start)
         ]
+        if self.needs == "races" and defaults_first and not problem.starts:
+            # A second worker's first trial is chosen to be quick, and may be far worse.
+            self.limits = replace(self.limits, awaits_first=True)
         return replace(problem, starts=(*problem.starts, *defaults_first))
 
     def header(self) -> Header:

@@ -41,8 +41,8 @@ class Auto(Asha):
 
     def _places(self, rung: Rung) -> int:
         """A rung's best goes on at once, so that there is a finished result early."""
-        has_a_best = rung is not self._rungs[0] or len(rung.jobs) >= LEAST_COMPARED
-        return max(len(rung.jobs) // ONE_IN, has_a_best)
+        expects_more = len(rung.jobs) < LEAST_COMPARED and self.trials_left > 0
+        return max(len(rung.jobs) // ONE_IN, not (rung is self._rungs[0] and expects_more))
 
     def _first_rung(self) -> Rung:
         """Rungs take turns: low ones find the good region, but rank the trials within it badly."""

@@ -136,10 +136,12 @@ class LocalGp(Sampler):
             yield _Turn(family, points, losses, self.encoding.points(pending), columns)
 
     def _evidence(self, history: History, rng: np.random.Generator) -> Evidence:
-        if self.problem.resource.high == 1 or not (levels := history.by_budget(rng)):
-            return history.evidence(rng)
-        own = on_one_scale([level for level, _ in levels])
-        return history.beside_precedents(own, MOST_PRECEDENTS)
+        problem = self.problem
+        # Merged objectives and penalised constraints have a scale of their own at each budget.
+        is_plain = not (problem.objectives or problem.constraints)
+        if problem.resource.high > 1 and is_plain and (levels := history.by_budget(rng)):
+            return history.beside_precedents(on_one_scale(levels), MOST_PRECEDENTS)
+        return history.evidence(rng, max(STARTUP, 2 * len(self.space.free)))
 
     def _features(self, turn: _Turn, points: Floats) -> Floats:
         return self.encoding.features(turn.holding(points))
