@@ -3,6 +3,6 @@
 STRATEGIES: dict[str, tuple[str, str]] = {
     "auto": (
         "auto:Auto",
-        "Known good starts, a race over folds, and a cost-aware Gaussian process",
+        "A cost-aware Gaussian process that knows other tables, and a race over folds",
     ),
 }

@@ -1,15 +1,15 @@
 """Expected improvement for its cost: by other tables' lessons, then around today's best trials."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from prefect_hpo.hpo_strategies.automatic.budgets import on_one_scale
 from prefect_hpo.hpo_strategies.automatic.costs import CostModel, Families
 from prefect_hpo.hpo_strategies.automatic.transfer import Transfer
+from prefect_hpo.hpo_strategies.automatic.turn import Turn
 from prefect_hpo.hpo_strategies.history import MOST_PRECEDENTS, Evidence, History
 from prefect_hpo.hpo_strategies.model_based.acquisition import log_expected_improvement, maximise
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
@@ -37,38 +37,11 @@ COST_POWER = 0.5
 # The first trials are worth most as quick news of what kind of table this is.
 EARLY_COST_POWER = 1.25
 COOLING = 0.7
-GOOD_POINTS = 3
-CANDIDATES = 256
-STEP = 0.2
-# Steps reflect off the ends of ranges, where the best values often are. This puts some on them.
-STRETCH = 1.1
-LEAST_STEP = 0.12
-NEAR_SHARE = 0.2
 WIDE_EVERY = 8
 MOST_CLIMBED = 100
 MOST_TRIED = 50
 # Losses moved over from lower budgets are less certain than the process takes them to be.
 DOUBT_ACROSS_BUDGETS = 1.7
-
-
-@dataclass(frozen=True)
-class _Turn:
-    """One family's results and running trials. A suggestion leaves the `held` columns as given."""
-
-    family: Value
-    points: Floats
-    losses: Floats
-    pending: Floats
-    held: dict[int, float]
-
-    def holding(self, points: Floats) -> Floats:
-        points = points.copy()
-        points[:, list(self.held)] = list(self.held.values())
-        return points
-
-    @property
-    def good(self) -> Floats:
-        return self.points[np.argsort(self.losses, kind="stable")[:GOOD_POINTS]]
 
 
 class LocalGp(Sampler):
@@ -101,14 +74,12 @@ class LocalGp(Sampler):
 
     def suggest(self, history: History, rng: np.random.Generator) -> Params:
         is_guided = bool(self.problem.guidance.guesses or self._transfers)
-        count = len(history.tried)
+        count, startup = len(history.tried), GUIDED_STARTUP if is_guided else STARTUP
         for turn in self._turns(history, rng):
             is_early = max(len(turn.losses), len(turn.pending)) < MOST_TRANSFERRED
             if turn.family in self._transfers and is_early:
                 found = self._by_lessons(turn, rng)
-            elif len(turn.losses) >= (GUIDED_STARTUP if is_guided else STARTUP) and np.ptp(
-                turn.losses
-            ):
+            elif len(turn.losses) >= startup and np.ptp(turn.losses):
                 found = self._by_results(turn, count, is_guided, rng)
             elif count:
                 found = sobol_point(len(self.space.free), count, self.problem.seed)[None]
@@ -119,7 +90,7 @@ class LocalGp(Sampler):
                     return params
         return self.space.sample(rng)
 
-    def _turns(self, history: History, rng: np.random.Generator) -> Iterator[_Turn]:
+    def _turns(self, history: History, rng: np.random.Generator) -> Iterator[Turn]:
         evidence, pinned = self._evidence(history, rng), self.problem.guidance.pinned
         for family in [None] if self.families is None else self.families.in_turn(history.pending):
             held = pinned if self.families is None else {**pinned, self.families.name: family}
@@ -132,8 +103,8 @@ class LocalGp(Sampler):
                 column = self.space.free.index(self.families.name)
                 own = points[:, column] == columns[column]
                 points, losses = points[own], losses[own]
-            pending = (each for each in history.pending if self._family(each) == family)
-            yield _Turn(family, points, losses, self.encoding.points(pending), columns)
+            pending = self.encoding.points(p for p in history.pending if self._family(p) == family)
+            yield Turn(self.encoding, family, points, losses, pending, columns)
 
     def _evidence(self, history: History, rng: np.random.Generator) -> Evidence:
         problem = self.problem
@@ -143,66 +114,46 @@ class LocalGp(Sampler):
             return history.beside_precedents(on_one_scale(levels), MOST_PRECEDENTS)
         return history.evidence(rng, max(STARTUP, 2 * len(self.space.free)))
 
-    def _features(self, turn: _Turn, points: Floats) -> Floats:
-        return self.encoding.features(turn.holding(points))
-
-    def _by_lessons(self, turn: _Turn, rng: np.random.Generator) -> Floats:
+    def _by_lessons(self, turn: Turn, rng: np.random.Generator) -> Floats:
         """Unit points, most promising first."""
         transfer, costs = self._transfers[turn.family], self._costs_of(turn.family)
-        seen, pending = self._features(turn, turn.points), self._features(turn, turn.pending)
+        seen, pending = turn.features(turn.points), turn.features(turn.pending)
         targets = tamed(turn.losses) if len(seen) else turn.losses
         power = COST_POWER + EARLY_COST_POWER * COOLING ** max(len(seen) + len(pending) - 1, 0)
 
         def score(candidates: Floats) -> Floats:
-            inputs = self._features(turn, candidates)
+            inputs = turn.features(candidates)
             gain = log_expected_improvement(*transfer.predict(seen, targets, pending, inputs))
             return gain - power * costs.log_costs(inputs)
 
-        stepped = [
-            self._steps_from(each, rng) for each in (transfer.points, turn.good) if len(each)
-        ]
-        return self._in_order(turn, np.concatenate([transfer.points, *stepped]), score)
+        stepped = [turn.steps_from(each, rng) for each in (transfer.points, turn.good) if len(each)]
+        return turn.in_order(np.concatenate([transfer.points, *stepped]), score)
 
     def _by_results(
-        self, turn: _Turn, count: int, is_guided: bool, rng: np.random.Generator
+        self, turn: Turn, count: int, is_guided: bool, rng: np.random.Generator
     ) -> Floats:
         """Unit points, most promising first."""
         points, losses, costs = turn.points, turn.losses, self._costs_of(turn.family)
         # Fitted to a prefix of the results, so it is seldom refitted and a replay finds it again.
         known = math.ceil(KERNEL_GROWTH ** math.floor(math.log(len(losses), KERNEL_GROWTH)))
         rows = _around_best(points[:known], losses[:known])
-        kernel = self._kernel(self._features(turn, points[rows]), tamed(losses[rows]))
+        kernel = self._kernel(turn.features(points[rows]), tamed(losses[rows]))
         rows = _around_best(points, losses)
-        features, pending = self._features(turn, points[rows]), self._features(turn, turn.pending)
+        features, pending = turn.features(points[rows]), turn.features(turn.pending)
         seen = Observations(features, tamed(losses[rows]), np.ones(len(rows)), pending)
         process, best = GaussianProcess(kernel, seen), seen.targets.min()
         doubt = 1.0 if self.problem.resource.high == 1 else DOUBT_ACROSS_BUDGETS
 
         def score(candidates: Floats) -> Floats:
-            mean, std = process.predict(inputs := self._features(turn, candidates))
+            mean, std = process.predict(inputs := turn.features(candidates))
             gain = log_expected_improvement(mean, doubt * std, best)
             return gain - COST_POWER * costs.log_costs(inputs)
 
         if is_guided and count % WIDE_EVERY:
-            nearby = _Turn(turn.family, points[rows], losses[rows], turn.pending, turn.held)
-            return self._in_order(nearby, self._steps_from(turn.good, rng), score)
+            nearby = replace(turn, points=points[rows], losses=losses[rows])
+            return nearby.in_order(turn.steps_from(turn.good, rng), score)
         climbs = count <= MOST_CLIMBED and self.problem.resource.high == 1
         return maximise(score, self.encoding, turn.good, rng, smooth=climbs)
-
-    def _steps_from(self, points: Floats, rng: np.random.Generator) -> Floats:
-        origins = points[rng.integers(len(points), size=CANDIDATES)]
-        return self.encoding.snap(
-            0.5 + STRETCH * (self.encoding.perturb(origins, STEP, 0.5, rng) - 0.5)
-        )
-
-    def _in_order(
-        self, turn: _Turn, candidates: Floats, score: Callable[[Floats], Floats]
-    ) -> Floats:
-        """By score, but those beside a trial come last: they would only fit the folds' noise."""
-        tried = self._features(turn, np.concatenate([turn.points, turn.pending]))
-        distances = cdist(self._features(turn, candidates), tried).min(axis=1, initial=1.0)
-        is_near = distances < min(LEAST_STEP, float(np.quantile(distances, NEAR_SHARE)))
-        return candidates[np.lexsort((-score(candidates), is_near))]
 
     def _kernel(self, features: Floats, targets: Floats) -> Kernel:
         key = features.tobytes() + targets.tobytes()
