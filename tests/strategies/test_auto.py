@@ -14,7 +14,7 @@ from prefect_hpo.hpo_strategies.automatic.auto import Auto
 from prefect_hpo.hpo_strategies.automatic.budgets import on_one_scale
 from prefect_hpo.hpo_strategies.automatic.costs import CostModel
 from prefect_hpo.hpo_strategies.automatic.local_gp import LocalGp
-from prefect_hpo.hpo_strategies.automatic.race import MARGIN, Race
+from prefect_hpo.hpo_strategies.automatic.race import GAP_LEFT, MARGIN, Race
 from prefect_hpo.hpo_strategies.automatic.transfer import Transfer
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY, catalog, make_strategy
 from prefect_hpo.hpo_strategies.history import Evidence
@@ -122,6 +122,18 @@ def test_bars_follow_the_standard_error_of_a_finite_sample():
     assert race.bars() == pytest.approx([1, 1.5, 2, 2.5] + MARGIN * errors)
 
 
+@pytest.mark.parametrize(
+    ("reached", "best", "told"), [(40, 40, 1 + 2 * GAP_LEFT), (40, 20, 3.0), (99, 99, 3.0)]
+)
+def test_a_fit_stopped_while_improving_is_not_judged_by_where_it_stopped(reached, best, told):
+    space = parse_space({"x": UNIT, "n": {"low": 1, "high": 99}})
+    strategy = make_strategy("auto", Problem(space, folds=2, guidance=Guidance(pinned={"n": 99})))
+    strategy.tell(strategy.ask(), Result(1.0, (1.0, 1.0)))
+    lost = Result(3.0, (3.0,), curve=((20, 3.0), (reached, 3.0)), lost=True, chosen={"n": best})
+    strategy.tell(strategy.ask(), lost)
+    assert strategy.history.evidence(np.random.default_rng(0)).losses.tolist() == [1.0, told]
+
+
 def test_a_screen_gets_a_bar_once_its_error_is_known():
     race = Race(Problem(PLANE, trials=9, folds=2))
     race.take(Result(1.0, (1.0, 1.0), screens=(5.0,)))
@@ -191,7 +203,7 @@ def test_lessons_find_either_kind_of_table_in_a_few_trials(optimum):
 
 def test_misleading_lessons_are_overruled():
     known = (lessons([(0.1, 0.9), (0.15, 0.85), (0.05, 0.8)]),)
-    assert distance(best_after(20, (0.85, 0.2), known), (0.85, 0.2)) < 0.02
+    assert distance(best_after(25, (0.85, 0.2), known), (0.85, 0.2)) < 0.02
 
 
 def test_the_unit_of_the_metric_changes_no_suggestion():

@@ -50,4 +50,12 @@ class Auto(Asha):
         return min(entries, key=lambda rung: len(rung.jobs) // TRIALS_A_TURN)
 
     def tell(self, job: Job, result: Result) -> Sequence[int]:
-        return super().tell(job, self.race.take(result) if job.last else result)
+        if job.last:
+            result = self.race.take(result, _was_cut_short(job, result))
+        return super().tell(job, result)
+
+
+def _was_cut_short(job: Job, result: Result) -> bool:
+    """Whether its best iteration count was the last that it got to, and not the most allowed."""
+    reached = result.curve[-1][0] if result.curve else None
+    return any(reached == count != job.params[name] for name, count in result.chosen.items())

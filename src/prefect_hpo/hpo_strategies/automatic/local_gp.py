@@ -29,7 +29,7 @@ from prefect_hpo.study.space import Floats, Params
 
 STARTUP = 6
 GUIDED_STARTUP = 3
-MOST_TRANSFERRED = 12
+MOST_TRANSFERRED = 20
 NEAR_ROWS = 60
 FAR_ROWS = 30
 KERNEL_GROWTH = 1.25

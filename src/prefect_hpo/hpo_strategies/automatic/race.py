@@ -13,6 +13,8 @@ TIMED_MARGIN = 0.5
 MARGIN = 1.0
 # Paired differences vary less than the folds' losses do. This stands in until some are known.
 PAIRED_SHARE = 0.3
+# A fit that was stopped while still improving would have closed much of its gap to the leader.
+GAP_LEFT = 0.4
 REMEMBERED = 20
 LEAST_SCREENED = 2
 
@@ -42,7 +44,7 @@ class Race:
             bars.append(fmean(losses[:done]) + self._margin * error)
         return tuple(bars)
 
-    def take(self, result: Result) -> Result:
+    def take(self, result: Result, was_cut_short: bool = False) -> Result:
         """Learn from a result, and give it the loss that it would likely have on all folds."""
         if result.loss is None:
             return result
@@ -54,7 +56,8 @@ class Race:
             if gaps and screen_gaps:
                 self._screen_errors.append([gap - gaps[0] for gap in screen_gaps])
             if result.lost:
-                return replace(result, loss=leader.loss + max(fmean(gaps or screen_gaps[-1:]), 0))
+                gap = max(fmean(gaps or screen_gaps[-1:]), 0)
+                return replace(result, loss=leader.loss + gap * (GAP_LEFT if was_cut_short else 1))
             if result.loss >= leader.loss:
                 return result
         if not self.problem.violation(result):
