@@ -12,8 +12,8 @@ from prefect_hpo.tasks.table import PreparedTable
 
 FOLDS = 3
 TEST_ROWS = 3000
-# Boosting grows a tree for each class: six an iteration on satimage, and ten on pendigits.
-FEWER_ROWS = {"concrete": 650, "satimage": 600, "pendigits": 600}
+# Boosting grows a tree for each class, and the last three have 6, 10 and 26.
+FEWER_ROWS = {"concrete": 650, "satimage": 600, "pendigits": 600, "letter": 600}
 
 
 @dataclass(frozen=True)

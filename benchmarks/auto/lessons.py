@@ -6,13 +6,13 @@ import time
 from pathlib import Path
 
 from benchmarks.auto.cases import prepare
-from benchmarks.auto.names import TUNING_TABLES
+from benchmarks.auto.names import LESSON_TABLES
 from benchmarks.auto.report import error_of
 from prefect_hpo.study.jobs import Job
 from prefect_hpo.training.guidance import prepare_races
 
 SIZES = {
-    800: dict.fromkeys(TUNING_TABLES, 800) | {"concrete": 600},
+    800: dict.fromkeys(LESSON_TABLES, 800) | {"concrete": 600},
     5000: dict.fromkeys(("magic", "california", "adult", "protein", "bike"), 5000)
     | {"telco_churn": 4500, "wine_quality": 4000, "phoneme": 3400},
 }

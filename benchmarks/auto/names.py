@@ -4,13 +4,14 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
-TUNING_TABLES = [
+LESSON_TABLES = [
     *("magic", "california", "adult", "wine_quality", "phoneme"),
     *("concrete", "telco_churn", "protein", "bike", "satimage"),
 ]
+TUNING_TABLES = [*LESSON_TABLES, "pendigits", "beijing_pm25"]
 UNSEEN_TABLES = [
-    *("spambase", "credit_default", "pendigits"),
-    *("electricity", "metro_traffic", "beijing_pm25"),
+    *("spambase", "credit_default", "letter"),
+    *("electricity", "metro_traffic", "weather", "bank_marketing"),
 ]
 STORE = Path.home() / ".cache" / "prefect-hpo-benchmarks" / "auto"
 

@@ -14,7 +14,7 @@ from prefect_hpo.hpo_strategies.automatic.auto import Auto
 from prefect_hpo.hpo_strategies.automatic.budgets import on_one_scale
 from prefect_hpo.hpo_strategies.automatic.costs import CostModel
 from prefect_hpo.hpo_strategies.automatic.local_gp import LocalGp
-from prefect_hpo.hpo_strategies.automatic.race import GAP_LEFT, MARGIN, Race
+from prefect_hpo.hpo_strategies.automatic.race import GAP_LEFT, LEAST_LOSERS, MARGIN, Race
 from prefect_hpo.hpo_strategies.automatic.transfer import Transfer
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY, catalog, make_strategy
 from prefect_hpo.hpo_strategies.history import Evidence
@@ -132,6 +132,19 @@ def test_a_fit_stopped_while_improving_is_not_judged_by_where_it_stopped(reached
     lost = Result(3.0, (3.0,), curve=((20, 3.0), (reached, 3.0)), lost=True, chosen={"n": best})
     strategy.tell(strategy.ask(), lost)
     assert strategy.history.evidence(np.random.default_rng(0)).losses.tolist() == [1.0, told]
+
+
+def test_a_leader_that_was_lucky_on_the_first_fold_is_still_overtaken():
+    def objective(job):
+        is_start = job.params == start
+        losses = (0.02, 0.02, 0.02) if is_start else (0.025, 0.01, 0.01)
+        if job.bars and losses[0] > job.bars[0]:
+            return Result(losses[0], losses[:1], lost=True)
+        return Result(fmean(losses), losses)
+
+    start = {"x": 0.5, "y": 0.5}
+    ledger = search(Problem(PLANE, trials=8, folds=3, starts=(start,)), objective).ledger
+    assert ledger.ranked()[0].number == 1 + LEAST_LOSERS
 
 
 def test_a_screen_gets_a_bar_once_its_error_is_known():

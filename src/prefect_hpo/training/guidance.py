@@ -26,7 +26,7 @@ def prepare_races(
     # A scorer that is a bare function may ask anything of the model, which is only half fitted.
     if not measures and hasattr(metric.scorer, "_score_func"):
         for name, model in models.models.items():
-            if counting := counting_of(model, len(folds.dataset), rows[0], metric.name):
+            if counting := counting_of(model, len(folds.dataset), max(rows), metric.name):
                 work.countings[name] = counting
     pinned: Params = {}
     guesses, lessons = [], []

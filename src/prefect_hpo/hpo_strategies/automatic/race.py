@@ -1,7 +1,7 @@
 """Sets the bars of a paired race against the leader, and estimates what its losers would score."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import replace
 from statistics import fmean, median, pstdev, variance
 
@@ -17,6 +17,9 @@ PAIRED_SHARE = 0.3
 GAP_LEFT = 0.4
 REMEMBERED = 20
 LEAST_SCREENED = 2
+# Without this, a leader that was lucky on the first fold could stop every rival there for good.
+NEAREST_LOSERS = 0.2
+LEAST_LOSERS = 5
 
 
 class Race:
@@ -25,6 +28,7 @@ class Race:
         self.leader: Result | None = None
         self._margin = TIMED_MARGIN if problem.trials is None else MARGIN
         self._variances: deque[float] = deque(maxlen=REMEMBERED)
+        self._trailed_by: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=REMEMBERED))
         self._screen_errors: deque[list[float]] = deque(maxlen=REMEMBERED)
 
     def bars(self) -> tuple[float | None, ...]:
@@ -41,8 +45,15 @@ class Race:
         for done in range(1, folds + 1):
             # The first folds are a sample, without replacement, of the folds that decide.
             error = math.sqrt(noise * (1 / done - 1 / folds))
-            bars.append(fmean(losses[:done]) + self._margin * error)
+            bars.append(fmean(losses[:done]) + max(self._margin * error, self._least_slack(done)))
         return tuple(bars)
+
+    def _least_slack(self, done: int) -> float:
+        """Enough to let on the nearest of those that have lately trailed after these folds."""
+        gaps = sorted(self._trailed_by[done])
+        if done == self.problem.folds or len(gaps) < LEAST_LOSERS:
+            return 0.0
+        return gaps[int(NEAREST_LOSERS * len(gaps))] * (1 + 1e-6)  # A tie gets through.
 
     def take(self, result: Result, was_cut_short: bool = False) -> Result:
         """Learn from a result, and give it the loss that it would likely have on all folds."""
@@ -51,7 +62,11 @@ class Race:
         if (leader := self.leader) is not None and leader.loss is not None:
             gaps = _gaps(result.fold_losses, leader.fold_losses)
             screen_gaps = _gaps(result.screens, leader.screens)
-            if len(gaps) > 1:
+            for done in range(1, len(gaps) + 1):
+                if (gap := fmean(gaps[:done])) > 0:
+                    self._trailed_by[done].append(gap)
+            # Two configurations that predict alike say nothing of the noise.
+            if len(gaps) > 1 and any(gaps):
                 self._variances.append(variance(gaps))
             if gaps and screen_gaps:
                 self._screen_errors.append([gap - gaps[0] for gap in screen_gaps])
