@@ -11,7 +11,7 @@ LESSON_TABLES = [
 TUNING_TABLES = [*LESSON_TABLES, "pendigits", "beijing_pm25"]
 UNSEEN_TABLES = [
     *("spambase", "credit_default", "letter"),
-    *("electricity", "metro_traffic", "weather", "bank_marketing"),
+    *("electricity", "metro_traffic", "weather"),
 ]
 STORE = Path.home() / ".cache" / "prefect-hpo-benchmarks" / "auto"
 
