@@ -147,15 +147,16 @@ def random_table(scratch, rows, columns):
 def workers(scratch):
     table, seconds = random_table(scratch, 4000, 20), {}
     space = {"max_iter": 170, "learning_rate": {"low": 0.05, "high": 0.2}}
-    for count in (1, 2):
-        study = {"space": space, "cv": 2, "strategy": "tpe", "workers": count}
-        cost = ours(scratch, table, 40, study, OMP_NUM_THREADS="1")
-        seconds[count], fitting = cost.search_and_fit_seconds()
-        print(
-            f"{count} workers: trials of {fitting / 40:.2f} s, search {seconds[count]:.1f} s, "
-            f"{fitting / seconds[count] / count:.0%} of it fitting"
-        )
-    print(f"2 workers: {seconds[1] / seconds[2]:.2f}x")
+    for trials in (40, 120):
+        for count in (1, 2):
+            study = {"space": space, "cv": 2, "strategy": "tpe", "workers": count}
+            cost = ours(scratch, table, trials, study, OMP_NUM_THREADS="1")
+            seconds[count], fitting = cost.search_and_fit_seconds()
+            print(
+                f"{count} workers: trials of {fitting / trials:.2f} s, search {seconds[count]:.1f} s, "
+                f"{fitting / seconds[count] / count:.0%} of it fitting"
+            )
+        print(f"{trials} trials, 2 workers: {seconds[1] / seconds[2]:.2f}x")
 
 
 def rows(scratch):

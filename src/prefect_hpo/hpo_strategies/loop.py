@@ -9,7 +9,8 @@ from typing import Protocol
 from prefect_hpo.hpo_strategies.search import Search
 from prefect_hpo.study.jobs import Job, Result
 
-ROUND_SECONDS = 1.0
+SHORT_SECONDS = 1.0
+ROUND_SECONDS = 4.0
 SOLO_JOBS = 8
 
 
@@ -42,8 +43,9 @@ def train(search: Search, sampled: Round, fit: Callable[[Job], Result]) -> Round
     job, carried = sampled.job, sampled.carried
     while True:
         result = fit(job)
+        is_solo = job.number < SOLO_JOBS or result.seconds >= SHORT_SECONDS
         # An idle worker gets work only between rounds, so it ends this one.
-        if job.number < SOLO_JOBS or search.starved or search.elapsed - began >= ROUND_SECONDS:
+        if is_solo or search.starved or search.elapsed - began >= ROUND_SECONDS:
             return Round(job, result, carried)
         search.score(job, result)
         search.tell(job)
