@@ -153,8 +153,8 @@ def workers(scratch):
             cost = ours(scratch, table, trials, study, OMP_NUM_THREADS="1")
             seconds[count], fitting = cost.search_and_fit_seconds()
             print(
-                f"{count} workers: trials of {fitting / trials:.2f} s, search {seconds[count]:.1f} s, "
-                f"{fitting / seconds[count] / count:.0%} of it fitting"
+                f"{count} workers: trials of {fitting / trials:.2f} s, "
+                f"search {seconds[count]:.1f} s, {fitting / seconds[count] / count:.0%} of it fitting"
             )
         print(f"{trials} trials, 2 workers: {seconds[1] / seconds[2]:.2f}x")
 
