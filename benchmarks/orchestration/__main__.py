@@ -154,7 +154,8 @@ def workers(scratch):
             seconds[count], fitting = cost.search_and_fit_seconds()
             print(
                 f"{count} workers: trials of {fitting / trials:.2f} s, "
-                f"search {seconds[count]:.1f} s, {fitting / seconds[count] / count:.0%} of it fitting"
+                f"search {seconds[count]:.1f} s, "
+                f"{fitting / seconds[count] / count:.0%} of it fitting"
             )
         print(f"{trials} trials, 2 workers: {seconds[1] / seconds[2]:.2f}x")
 
