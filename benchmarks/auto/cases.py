@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.auto.report import error_of
 from prefect_hpo.study.schema import Study
 from prefect_hpo.tasks.table import PreparedTable
+from prefect_hpo.training.fitting import TrainingRows
 
 FOLDS = 3
 TEST_ROWS = 3000
@@ -82,15 +84,15 @@ def nearest(value: float, options) -> float:
     return min(options, key=lambda option: abs(math.log(option / value)))
 
 
-def describe(folder: Path, name: str) -> tuple[pd.DataFrame, dict]:
-    """A table, and its entry in the manifest."""
-    about = next(t for t in json.loads((folder / "manifest.json").read_text()) if t["name"] == name)
-    return pd.read_parquet(folder / about["file"]), about
+def describe(folder: Path, name: str) -> dict:
+    """A table's entry in the manifest."""
+    return next(t for t in json.loads((folder / "manifest.json").read_text()) if t["name"] == name)
 
 
 def read_rows(folder: Path, name: str, rows: int) -> tuple[pd.DataFrame, dict]:
     """A sample in the table's order, with the study settings that set the test rows aside."""
-    table, about = describe(folder, name)
+    about = describe(folder, name)
+    table = pd.read_parquet(folder / about["file"])
     table = table.sample(min(rows + TEST_ROWS, len(table)), random_state=0).sort_index()
     data = {"target": about["target"], "time": about["time_column"], "task": about["task"]}
     # Were most of a time series held out, the test would be of another period altogether.
@@ -102,3 +104,9 @@ def prepare(folder: Path, name: str, preset: str, rows: int, folds: int = FOLDS)
     table, settings = read_rows(folder, name, rows)
     settings["data"]["source"] = table
     return PreparedTable(Study(**settings, model=preset, cv=folds), table)
+
+
+def test_error(table: PreparedTable, params: dict) -> float:
+    (model,), split = table.models.models.values(), table.folds.split
+    fit = TrainingRows(table.dataset, model, split.search).fit(model.space.resolve(params))
+    return error_of(-table.metric.predictions(fit.predictor, split.holdout).score())

@@ -27,7 +27,6 @@ CANDIDATES = {
     "svm": (12, 10, 8, 24),
     "mlp": (12, 10, 8, 14),
     "xgboost": (12, 12, 10, 12),
-    "lightgbm": (12, 12, 10, 12),
     "extra_trees": (8, 4, 10),
 }
 COUNTS = ("max_iter", "n_estimators")

@@ -17,16 +17,15 @@ from statistics import fmean
 
 import optuna
 
+from benchmarks.auto.cases import describe, test_error
 from benchmarks.auto.names import UNSEEN_TABLES
 from benchmarks.auto.peers import PATIENCE, suggest
-from benchmarks.auto.report import error_of
 from prefect_hpo.data.reading import read_table
 from prefect_hpo.study.jobs import Told
 from prefect_hpo.study.loading import load_study
 from prefect_hpo.study.problem import Resource
 from prefect_hpo.tasks.table import PreparedTable
 from prefect_hpo.tracking.journal import JOURNAL_NAME, read_journal
-from prefect_hpo.training.fitting import TrainingRows
 from prefect_hpo.training.table_work import TableWork
 
 Trail = list[tuple[float, dict]]
@@ -86,17 +85,8 @@ def run_optuna(table: PreparedTable, seconds: float, seed: int) -> Trail:
     return trail
 
 
-def test_errors(table: PreparedTable, trail: Trail) -> list[tuple[float, float]]:
-    (model,), split = table.models.models.values(), table.folds.split
-    training = TrainingRows(table.dataset, model, split.search)
-    return [
-        (at, error_of(-table.metric.predictions(training.fit(p).predictor, split.holdout).score()))
-        for at, p in trail
-    ]
-
-
 def compare(folder: Path, name: str, seconds: float, seed: int) -> str:
-    about = next(t for t in json.loads((folder / "manifest.json").read_text()) if t["name"] == name)
+    about = describe(folder, name)
     data = {"source": str((folder / about["file"]).resolve()), "target": about["target"]}
     settings = {"data": data, "budget": {"timeout": seconds}, "workers": 1, "seed": seed}
     with tempfile.TemporaryDirectory() as scratch:
@@ -105,8 +95,10 @@ def compare(folder: Path, name: str, seconds: float, seed: int) -> str:
         study = load_study(path)
         table = PreparedTable(study, read_table(study.data.source, study.data.read))
         trail = run_command(path)
-    ours = test_errors(table, [step for step in trail if step[0] <= seconds] or trail[:1])
-    ((theirs_at, theirs),) = test_errors(table, run_optuna(table, seconds, seed)[-1:])
+    in_time = [step for step in trail if step[0] <= seconds] or trail[:1]
+    ours = [(at, test_error(table, params)) for at, params in in_time]
+    theirs_at, their_params = run_optuna(table, seconds, seed)[-1]
+    theirs = test_error(table, their_params)
     reached = min((at for at, error in ours if error <= theirs), default=None)
     cells = [name, f"{len(table.dataset):,}", f"{theirs:.4g}", f"{theirs_at:.0f} s"]
     cells += [f"{ours[-1][1] / theirs - 1:+.1%}", f"{reached:.0f} s" if reached else "missed"]

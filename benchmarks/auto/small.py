@@ -9,10 +9,11 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from benchmarks.auto.cases import SETTINGS, TEST_ROWS, describe
+from benchmarks.auto.cases import SETTINGS, TEST_ROWS, describe, test_error
 from benchmarks.auto.names import UNSEEN_TABLES
-from benchmarks.auto.report import error_of, percent
+from benchmarks.auto.report import percent
 from prefect_hpo.flows.plans.plan import DEFAULT_TRIALS
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
@@ -20,14 +21,14 @@ from prefect_hpo.study.ledger import Ledger
 from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.schema import Study
 from prefect_hpo.tasks.table import PreparedTable
-from prefect_hpo.training.fitting import TrainingRows
 from prefect_hpo.training.guidance import prepare_races
 
 HARM = (0.02, 0.05, 0.1)
 
 
 def sample(folder: Path, name: str, preset: str, rows: int, seed: int) -> PreparedTable:
-    whole, about = describe(folder, name)
+    about = describe(folder, name)
+    whole = pd.read_parquet(folder / about["file"])
     table = whole.sample(min(rows + TEST_ROWS, len(whole)), random_state=seed)
     data = {"source": table, "target": about["target"], "task": about["task"]}
     study = Study(name=name, data=data, model=preset, holdout=1 - rows / len(table), seed=seed)
@@ -42,12 +43,6 @@ def search(table: PreparedTable, seed: int) -> Ledger:
         model.space, seed, DEFAULT_TRIALS, folds=folds, starts=starts, guidance=guidance
     )
     return Simulation(make_strategy("auto", problem), lambda j: work.run(j, None)[0]).run().ledger
-
-
-def test_error(table: PreparedTable, params: dict) -> float:
-    (model,), split = table.models.models.values(), table.folds.split
-    fit = TrainingRows(table.dataset, model, split.search).fit(model.space.resolve(params))
-    return error_of(-table.metric.predictions(fit.predictor, split.holdout).score())
 
 
 def main() -> None:
