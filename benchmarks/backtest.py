@@ -12,7 +12,9 @@ import os
 import pickle
 import tempfile
 import time
+import uuid
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
@@ -22,29 +24,21 @@ from mlflow.entities import Run, RunData, RunInfo, RunTag
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 from threadpoolctl import threadpool_limits
 
+from benchmarks.planning import header_of, plan_of
+from prefect_hpo.core.jobs import Result
 from prefect_hpo.data.columns import conform
-from prefect_hpo.flows.plans.plan import REMEMBERED_SEARCHES
-from prefect_hpo.flows.plans.table_plan import TablePlan
+from prefect_hpo.engine.inputs import REMEMBERED_SEARCHES
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.registry.challenger import score_challenger
-from prefect_hpo.registry.champion import Champion
+from prefect_hpo.registry.champion import Champion, pair_models
 from prefect_hpo.registry.gate import PROMOTING, Verdict, decide
-from prefect_hpo.registry.packaging import FittedModel
-from prefect_hpo.study.jobs import Result
+from prefect_hpo.registry.packaging import FittedModel, Lineage
 from prefect_hpo.study.loading import load_study
 from prefect_hpo.tracking.history import PastSearch
 
 PERIODS = 8
 LEAST_DISTINCT_TIMES = 100
-
-
-class PlanWithHistory(TablePlan):
-    """Takes the earlier searches from memory, where the product reads them from MLflow."""
-
-    def __init__(self, study, history):
-        self.history = history
-        super().__init__(study)
 
 
 class Replay:
@@ -84,7 +78,7 @@ class Replay:
             workers=1,
             **settings,
         )
-        return PlanWithHistory(study, list(history))
+        return plan_of(study, history)
 
     def search(self, plan, period):
         """The finished simulation. Its clock counts the CPU seconds of the fits."""
@@ -102,7 +96,7 @@ class Replay:
             return Result(**vars(result))
 
         checkpoints[None] = pickle.dumps(None)
-        return Simulation(plan.strategy, objective, plan.limits).run()
+        return Simulation(plan.new_strategy(), objective, plan.limits).run()
 
     def refit(self, plan, ledger, rows):
         stages = ledger.schedule(ledger.ranked()[0])
@@ -145,14 +139,13 @@ class Replay:
             scored = self.refit(plan, ledger, split.search)
             verdict = Verdict("refreshed", "The gate is off.")
             if not self.arguments.no_gate:
-                folds = [-loss for loss in ledger.outcome(ledger.ranked()[0]).fold_losses]
-                ours = score_challenger(
-                    scored, table.metric, split, table.rows, folds, table.dummy_scores
-                )
-                verdict = decide(ours, period, plan.study, champion and (lambda c=champion: c))
+                folds = [-loss for loss in ledger.result_of(ledger.ranked()[0]).fold_losses]
+                ours = score_challenger(scored, table, folds)
+                pair = champion and partial(pair_models, scored, champion, table)
+                verdict = decide(ours, period, plan.study, pair)
             if verdict.promotes:
                 rows = np.arange(len(table.rows)) if plan.study.refits_all else split.search
-                lineages = table.lineage(split.search), table.lineage(rows)
+                lineages = Lineage.of(table, split.search), Lineage.of(table, rows)
                 champion, crowned = Champion(period, scored, conform, *lineages), history[:1]
                 served = self.refit(plan, ledger, rows)
                 first = first or served
@@ -167,9 +160,9 @@ class Replay:
 
 
 def as_history(plan, ledger):
-    info = RunInfo(plan.search_id, "0", "", "FINISHED", 0, 0, "active")
+    info = RunInfo(uuid.uuid4().hex, "0", "", "FINISHED", 0, 0, "active")
     tags = [RunTag("hpo.best_trial", str(ledger.ranked()[0].number))]
-    return PastSearch(Run(info, RunData(tags=tags)), plan.header(), ledger)
+    return PastSearch(Run(info, RunData(tags=tags)), header_of(plan), ledger)
 
 
 def summary(entry, arguments):

@@ -25,8 +25,9 @@ from pathlib import Path
 
 import psutil
 
-from prefect_hpo.flows.servers.embedded_server import EmbeddedServer, is_alive
-from prefect_hpo.study.home import home, quieten_libraries
+from prefect_hpo.core.home import home
+from prefect_hpo.core.process import switch_off_telemetry
+from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer, is_alive
 
 FUNCTION_STRATEGIES = ["pbt", "tpe", "hyperband", "cma_es", "asha", "irace", "grid", "genetic"]
 FUNCTION_STRATEGIES += ["bohb", "random", "dehb", "gp", "differential_evolution"]
@@ -34,8 +35,8 @@ TABLE_STRATEGIES = ["random", "successive_halving", "auto"]
 SIGNALS = {"SIGKILL": 7, "SIGTERM": 1, "SIGINT": 1}
 PATIENCE_SECONDS = 600
 PRELOADED = ["prefect.main", "mlflow.store.tracking.sqlalchemy_store", "mlflow.pyfunc"]
-PRELOADED += [f"prefect_hpo.flows.{each}" for each in ("calling", "conduct", "resuming")]
-PRELOADED += ["prefect_hpo.tracking.report.page", "optuna"]
+PRELOADED += ["prefect_hpo.api", "prefect_hpo.flows.orchestrator", "prefect_hpo.engine.resuming"]
+PRELOADED += ["prefect_hpo.report.page", "optuna"]
 
 
 @dataclass
@@ -84,8 +85,8 @@ class Case:
 def coordinate(case, environment, is_first):
     """What a user does: start the search, or else resume it. Exits with 0 once it has finished."""
     from prefect_hpo import InputError, SearchError, resume
-    from prefect_hpo.flows.api import run_study
-    from prefect_hpo.flows.servers.prefect_server import leave_embedded_servers
+    from prefect_hpo.api import launch
+    from prefect_hpo.deployments.servers.prefect_server import leave_embedded_servers
 
     os.environ.update(environment)
     os.dup2(os.open(case.calls.with_suffix(".log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
@@ -100,7 +101,7 @@ def coordinate(case, environment, is_first):
             if not is_first and "has finished" not in str(error):
                 raise
         if is_first:
-            run_study(case.study(case.name, case.calls), progress=False)
+            launch(case.study(case.name, case.calls), progress=False)
     except (KeyboardInterrupt, SearchError) as error:
         sys.exit(repr(error))
     finally:
@@ -211,11 +212,16 @@ class Supervisor:
 
 def unbroken_results(case):
     """The same search in a plain loop, with no process, file or server to lose anything."""
-    from prefect_hpo.flows.strategy_flows import make_plan
+    from prefect_hpo.engine.inputs import Inputs
+    from prefect_hpo.engine.planning import make_plan
     from prefect_hpo.hpo_strategies.search import Search
+    from prefect_hpo.tracking.store import connect
 
-    plan = make_plan(case.study(f"{case.name}-unbroken", os.devnull))
-    search, checkpoints = Search(plan.strategy, plan.limits, lambda: 0.0, lambda event: None), {}
+    plan = make_plan(Inputs(case.study(f"{case.name}-unbroken", os.devnull), connect))
+    search, checkpoints = (
+        Search(plan.new_strategy(), plan.limits, lambda: 0.0, lambda event: None),
+        {},
+    )
     while (job := search.ask()) is not None:
         result, checkpoints[job.number] = plan.work.run(job, deepcopy(checkpoints.get(job.parent)))
         search.score(job, result)
@@ -295,7 +301,7 @@ def main():
     arguments = parser.parse_args()
     for name in [each for each in os.environ if each.startswith(("PREFECT_API", "MLFLOW_TRACK"))]:
         del os.environ[name]
-    quieten_libraries()
+    switch_off_telemetry()
     supervisor = Supervisor(arguments.seed, arguments.server_share)
     with ExitStack() as held:
         folder = Path(held.enter_context(tempfile.TemporaryDirectory()))

@@ -16,18 +16,18 @@ import pandas as pd
 from scipy.signal import lfilter
 from sklearn import datasets
 
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.problem import Problem, Resource
 from prefect_hpo.data.columns import conform
 from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.prepared import check_table, split_table
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.registry.challenger import Challenger, score_challenger
-from prefect_hpo.registry.champion import Champion
+from prefect_hpo.registry.challenger import score_challenger
+from prefect_hpo.registry.champion import Champion, pair_models
 from prefect_hpo.registry.gate import compare
-from prefect_hpo.registry.packaging import FittedModel
-from prefect_hpo.study.errors import InputError
+from prefect_hpo.registry.packaging import FittedModel, Lineage
 from prefect_hpo.study.loading import load_study
-from prefect_hpo.study.problem import Problem, Resource
-from prefect_hpo.tasks.table import PreparedTable
 from prefect_hpo.training.table_work import TableWork
 
 STRUCTURES = {"independent": {}, "groups": {"group": "site"}, "time": {"time": "hour"}}
@@ -69,7 +69,7 @@ def made_up_table(structure, rows, rng):
 
 def prepared(table, **settings):
     study = load_study(table, **{"name": "gate", "target": "y", "model": "linear", **settings})
-    return PreparedTable(study, table)
+    return split_table(check_table(study, table))
 
 
 def retune(structure, challenger, seed, rows=1500):
@@ -81,9 +81,9 @@ def retune(structure, challenger, seed, rows=1500):
         Predictor(now.dataset.schema, False, estimator=Weights(*weights))
         for weights in ((1, 0), CHALLENGERS[challenger])
     )
-    lineage = before.lineage(before.folds.split.search)
-    entrant = Challenger(ours, now.metric, now.folds.split, now.rows, None, 0.0, True)
-    return compare(entrant, Champion(1, theirs, conform, lineage, lineage), now.study).decision
+    lineage = Lineage.of(before, before.folds.split.search)
+    pairing = pair_models(ours, Champion(1, theirs, conform, lineage, lineage), now)
+    return compare(pairing, now.study.margin).decision
 
 
 def searched(table, trials):
@@ -96,8 +96,8 @@ def searched(table, trials):
     ledger = Simulation(strategy, lambda job: work.run(job, None)[0]).run().ledger
     best, split = ledger.ranked()[0], table.folds.split
     predictor = FittedModel.load(work.refit(ledger.schedule(best), split.search)[0]).predictor
-    scores = [-loss for loss in ledger.outcome(best).fold_losses]
-    return score_challenger(predictor, table.metric, split, table.rows, scores, table.dummy_scores)
+    scores = [-loss for loss in ledger.result_of(best).fold_losses]
+    return score_challenger(predictor, table, scores)
 
 
 def passes_with_shuffled_labels(metric, seed, trials=4):

@@ -18,14 +18,14 @@ from scipy.linalg import solve
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import KFold
 
-from prefect_hpo.flows.strategy_flows import make_plan
+from benchmarks.planning import plan_of
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Problem
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.registry.packaging import FittedModel
 from prefect_hpo.study.bilevel import Bilevel
-from prefect_hpo.study.jobs import Result
 from prefect_hpo.study.loading import load_function_study, load_study
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.space_spec import parse_space
 
 ROWS, TEST_ROWS, COLUMNS, USEFUL = 480, 5000, 200, 10
@@ -40,12 +40,12 @@ def search(plan):
         result, checkpoints[job.number] = plan.work.run(job, checkpoints.pop(job.parent, None))
         return result
 
-    return Simulation(plan.strategy, run).run().ledger
+    return Simulation(plan.new_strategy(), run).run().ledger
 
 
 def plan_for(table, **options):
     settings = {"name": "gradients", "workers": 1, "warm_start": False, "register": False}
-    return make_plan(load_study(table, **settings, **options))
+    return plan_of(load_study(table, **settings, **options))
 
 
 def tuned(plan):
@@ -136,11 +136,11 @@ def _peak_memory(method, training_steps):
     zeros = np.zeros((1000, 100))
     losses = Bilevel(training, lambda w, h, d: errors(w, d, 1), zeros, zeros - 2, data, train=train)
     study = load_function_study(losses, strategy={"name": "hypergradient", "method": method})
-    plan = make_plan(study.model_copy(update={"budget": type(study.budget)(max_budget=2)}))
+    plan = plan_of(study.model_copy(update={"budget": type(study.budget)(max_budget=2)}))
     began = time.process_time()
     ledger = search(plan)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return ledger.outcome(ledger.ranked()[0]).loss, peak, time.process_time() - began
+    return ledger.result_of(ledger.ranked()[0]).loss, peak, time.process_time() - began
 
 
 def memory(arguments):
@@ -222,7 +222,7 @@ def gp(arguments):
     for name in ("gradient_gp", "gp"):
         strategies = (make_strategy(name, Problem(space, n, 15)) for n in range(arguments.seeds))
         ledgers = (Simulation(each, branin).run().ledger for each in strategies)
-        regrets = [each.outcome(each.leader).loss - 0.397887 for each in ledgers]
+        regrets = [each.result_of(each.leader).loss - 0.397887 for each in ledgers]
         print(f"{name}: median regret {np.median(regrets):.4f}", flush=True)
 
 

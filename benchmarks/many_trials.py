@@ -19,8 +19,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from prefect_hpo.flows.servers.embedded_server import EmbeddedServer
-from prefect_hpo.study.home import home, quieten_libraries
+from prefect_hpo.core.home import home
+from prefect_hpo.core.process import switch_off_telemetry
+from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer
 
 NAME = "many-trials"
 PARTS = 5
@@ -133,7 +134,7 @@ def main():
     arguments = parser.parse_args()
     for name in [each for each in os.environ if each.startswith(("PREFECT_API", "MLFLOW_TRACK"))]:
         del os.environ[name]
-    quieten_libraries()
+    switch_off_telemetry()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["PREFECT_HPO_HOME"] = str(arguments.home or folder)
         (server := EmbeddedServer()).wait_until_ready()

@@ -23,11 +23,12 @@ from dataclasses import dataclass
 
 import psutil
 
+from prefect_hpo.core.home import home
+from prefect_hpo.core.jobs import Result, Scored
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.process import switch_off_telemetry
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.home import home, quieten_libraries
-from prefect_hpo.study.jobs import Result, Scored
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.space_spec import parse_space
 
 WORKERS, THREADS, MINUTE = 256, 16, 60.0
@@ -73,7 +74,7 @@ def serve(pipe, folder):
     import dask
     from distributed import Scheduler, Worker
 
-    from prefect_hpo.training.cluster import site
+    from prefect_hpo.workers.cluster import site
 
     async def run():
         local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
@@ -229,7 +230,7 @@ def main():
     arguments = parser.parse_args()
     for name in [each for each in os.environ if each.startswith(("PREFECT_API", "MLFLOW_TRACK"))]:
         del os.environ[name]
-    quieten_libraries()
+    switch_off_telemetry()
     if arguments.costs:
         costs = arguments.costs[0] / 1000, arguments.costs[1] / 100 / WORKERS
     else:

@@ -11,12 +11,12 @@ import pandas as pd
 from scipy.optimize import differential_evolution
 from scipy.spatial.distance import cdist, pdist
 
+from prefect_hpo.core.dimensions import Range
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Space
 from prefect_hpo.hpo_strategies.evolution.island import Island
 from prefect_hpo.hpo_strategies.evolution.lineage import Lineage
-from prefect_hpo.study.dimensions import Range
-from prefect_hpo.study.jobs import Result
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.space import Space
 
 EVALUATIONS = 6000
 ACCURACY = 0.01

@@ -12,10 +12,10 @@ from itertools import count
 import numpy as np
 from sklearn.datasets import load_digits, make_friedman1
 
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Problem, Resource
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.jobs import Result
-from prefect_hpo.study.problem import Problem, Resource
 from prefect_hpo.study.space_spec import parse_space
 
 EPOCHS, HIDDEN, BATCH, TRAINING_ROWS = 20, 48, 32, 512

@@ -16,10 +16,10 @@ import numpy as np
 from benchmarks.strategies import yahpo
 from benchmarks.strategies.problems import Benchmark
 from benchmarks.strategies.report import table, verdict
+from prefect_hpo.core.jobs import Job
+from prefect_hpo.core.problem import Precedent, Problem
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.jobs import Job
-from prefect_hpo.study.problem import Precedent, Problem
 
 METHODS = ["tpe", "gp", "precedent_tree", "precedent_neural"]
 CHECKPOINTS = (5, 15, 40)

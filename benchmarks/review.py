@@ -11,20 +11,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.data.prepared import check_table, split_table
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.jobs import Result
+from prefect_hpo.report.contents import Report
+from prefect_hpo.report.edges import edge_cautions
+from prefect_hpo.report.failures import failure_cautions
+from prefect_hpo.report.leaks import leak_cautions, lone_skills
+from prefect_hpo.report.page import as_html
+from prefect_hpo.report.standings import Standings
 from prefect_hpo.study.loading import load_study
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.space_spec import parse_space
-from prefect_hpo.tasks.table import PreparedTable
 from prefect_hpo.tracking.journal import Header
-from prefect_hpo.tracking.report.contents import Report
-from prefect_hpo.tracking.report.edges import edge_cautions
-from prefect_hpo.tracking.report.failures import failure_cautions
-from prefect_hpo.tracking.report.leaks import leak_cautions, lone_skills
-from prefect_hpo.tracking.report.page import as_html
-from prefect_hpo.tracking.report.standings import Standings
 
 SPACE = {name: {"low": 0.0, "high": 1.0} for name in "abcdef"}
 SEARCHES = 40
@@ -80,7 +80,9 @@ def costs():
 def leaks(folder):
     for entry in json.loads((folder / "manifest.json").read_text()):
         rows = pd.read_parquet(folder / entry["file"])
-        table = PreparedTable(load_study(rows, name="leaks", target=entry["target"]), rows)
+        table = split_table(
+            check_table(load_study(rows, name="leaks", target=entry["target"]), rows)
+        )
         skills = lone_skills(table.dataset, table.folds.split)
         best = max(skills, key=skills.get)
         said = leak_cautions(table.dataset, table.folds.split)

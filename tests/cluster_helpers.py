@@ -9,7 +9,7 @@ import psutil
 from fault_helpers import eventually
 from helpers import BIN
 
-from prefect_hpo.flows.servers.embedded_server import is_alive
+from prefect_hpo.deployments.servers.embedded_server import is_alive
 
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
 

@@ -35,7 +35,7 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def shared_home():
     """One embedded home for a test process, so that its Prefect server starts only once."""
-    from prefect_hpo.flows.servers.prefect_server import leave_embedded_servers
+    from prefect_hpo.deployments.servers.prefect_server import leave_embedded_servers
 
     yield Path(os.environ["PREFECT_HPO_HOME"])
     leave_embedded_servers()
@@ -58,7 +58,7 @@ def client(shared_home):
 def prefect_client(shared_home):
     from prefect.client.orchestration import SyncPrefectClient
 
-    from prefect_hpo.flows.servers.embedded_server import EmbeddedServer
+    from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer
 
     server = EmbeddedServer()
     server.wait_until_ready()
@@ -74,14 +74,15 @@ def simulated(monkeypatch, shared_home):
 
     from helpers import simulate
 
-    from prefect_hpo.flows import api
-    from prefect_hpo.flows.running import _require_a_winner
-    from prefect_hpo.flows.strategy_flows import make_plan
+    from benchmarks.planning import plan_of
+    from prefect_hpo import api
+    from prefect_hpo.engine.kinds.estimator import tabulate
+    from prefect_hpo.engine.searching import require_a_winner
 
-    def run_study(study, progress):
-        ledger = simulate(plan := make_plan(study))
-        _require_a_winner(plan, ledger)
-        best, candidates = ledger.ranked()[0].number, plan.candidates(ledger)
+    def launch(study, progress):
+        ledger = simulate(plan := plan_of(study))
+        require_a_winner(plan, ledger)
+        best, candidates = ledger.ranked()[0].number, tabulate(plan, ledger)
         return SimpleNamespace(strategy=plan.strategy_name, best_trial=best, candidates=candidates)
 
-    monkeypatch.setattr(api, "run_study", run_study)
+    monkeypatch.setattr(api, "launch", launch)

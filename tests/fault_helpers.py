@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from prefect_hpo.study.home import home
+from prefect_hpo.core.home import home
 from prefect_hpo.tracking.journal import Journal, read_journal
 from prefect_hpo.tracking.store import all_runs
 

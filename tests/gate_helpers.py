@@ -5,11 +5,11 @@ import pandas as pd
 from sklearn.linear_model import Ridge
 
 from benchmarks.gate import prepared
+from prefect_hpo.core.problem import Resource
 from prefect_hpo.data.columns import conform
 from prefect_hpo.registry.challenger import score_challenger
 from prefect_hpo.registry.champion import Champion
-from prefect_hpo.registry.packaging import FittedModel
-from prefect_hpo.study.problem import Resource
+from prefect_hpo.registry.packaging import FittedModel, Lineage
 from prefect_hpo.training.table_work import TableWork
 
 GOOD, WEAK = Ridge(), Ridge(alpha=600)
@@ -27,7 +27,7 @@ class Entrant:
         self.study, self.split = table.study, table.folds.split
         self.scored = self.fit(self.split.search)
         predictor = self.scored.predictor
-        self.challenger = score_challenger(predictor, table.metric, self.split, table.rows, [], [])
+        self.challenger = score_challenger(predictor, table)
 
     def fit(self, rows):
         work = TableWork(self.table.metric, self.table.folds, self.table.models, Resource())
@@ -35,5 +35,5 @@ class Entrant:
 
     def as_champion(self):
         served = self.table.rows.index if self.study.refits_all else self.split.search
-        lineages = map(self.table.lineage, (self.split.search, served))
+        lineages = (Lineage.of(self.table, rows) for rows in (self.split.search, served))
         return Champion(1, self.scored.predictor, conform, *lineages)

@@ -56,18 +56,18 @@ def trial_params(run):
 
 def plan_for(table, **options):
     """A checked study with its folds and work, short of any server or worker."""
-    from prefect_hpo.flows.strategy_flows import make_plan
+    from benchmarks.planning import plan_of
     from prefect_hpo.study.loading import load_study
 
     defaults = {"name": "planned", "target": "target", "strategy": "random"}
-    return make_plan(load_study(table, **{**defaults, **options}))
+    return plan_of(load_study(table, **{**defaults, **options}))
 
 
 def simulate(plan):
     """The ledger of a plan's search, with its fits run in this process."""
+    from prefect_hpo.core.jobs import Result
     from prefect_hpo.hpo_strategies.simulation import Simulation
-    from prefect_hpo.study.jobs import Result
-    from prefect_hpo.training.worker import describe_error
+    from prefect_hpo.workers.worker import describe_error
 
     def fit(job):
         try:
@@ -75,4 +75,4 @@ def simulate(plan):
         except Exception as error:
             return Result(error=describe_error(error))
 
-    return Simulation(plan.strategy, fit).run().ledger
+    return Simulation(plan.new_strategy(), fit).run().ledger

@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.auto.report import error_of
+from prefect_hpo.data.prepared import PreparedTable, check_table, split_table
 from prefect_hpo.study.schema import Study
-from prefect_hpo.tasks.table import PreparedTable
 from prefect_hpo.training.fitting import TrainingRows
 
 FOLDS = 3
@@ -103,7 +103,7 @@ def read_rows(folder: Path, name: str, rows: int) -> tuple[pd.DataFrame, dict]:
 def prepare(folder: Path, name: str, preset: str, rows: int, folds: int = FOLDS) -> PreparedTable:
     table, settings = read_rows(folder, name, rows)
     settings["data"]["source"] = table
-    return PreparedTable(Study(**settings, model=preset, cv=folds), table)
+    return split_table(check_table(Study(**settings, model=preset, cv=folds), table))
 
 
 def test_error(table: PreparedTable, params: dict) -> float:

@@ -14,10 +14,10 @@ import numpy as np
 
 from benchmarks.auto.lessons import Lesson, lessons_of
 from benchmarks.auto.names import STORE
+from prefect_hpo.core.space import Space
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
 from prefect_hpo.hpo_strategies.plain.random import sobol_point
 from prefect_hpo.study.presets import PRESETS
-from prefect_hpo.study.space import Space
 from prefect_hpo.study.space_spec import parse_space
 
 # The Sobol points, the steps of each round, and last the steps from the lessons' own winners.

@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.auto.cases import prepare
 from benchmarks.auto.names import LESSON_TABLES
 from benchmarks.auto.report import error_of
-from prefect_hpo.study.jobs import Job
+from prefect_hpo.core.jobs import Job
 from prefect_hpo.training.guidance import prepare_races
 
 SIZES = {

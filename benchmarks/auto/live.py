@@ -20,11 +20,11 @@ import optuna
 from benchmarks.auto.cases import describe, test_error
 from benchmarks.auto.names import UNSEEN_TABLES
 from benchmarks.auto.peers import PATIENCE, suggest
+from prefect_hpo.core.jobs import Told
+from prefect_hpo.core.problem import Resource
+from prefect_hpo.data.prepared import PreparedTable, check_table, split_table
 from prefect_hpo.data.reading import read_table
-from prefect_hpo.study.jobs import Told
 from prefect_hpo.study.loading import load_study
-from prefect_hpo.study.problem import Resource
-from prefect_hpo.tasks.table import PreparedTable
 from prefect_hpo.tracking.journal import JOURNAL_NAME, read_journal
 from prefect_hpo.training.table_work import TableWork
 
@@ -93,7 +93,7 @@ def compare(folder: Path, name: str, seconds: float, seed: int) -> str:
         path = Path(scratch, "live.yaml")
         path.write_text(json.dumps(settings))
         study = load_study(path)
-        table = PreparedTable(study, read_table(study.data.source, study.data.read))
+        table = split_table(check_table(study, read_table(study.data.source, study.data.read)))
         trail = run_command(path)
     in_time = [step for step in trail if step[0] <= seconds] or trail[:1]
     ours = [(at, test_error(table, params)) for at, params in in_time]

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from benchmarks.auto.cases import FOLDS
 from benchmarks.auto.peers import Run
 from benchmarks.auto.recorded import Case
+from prefect_hpo.core.dimensions import label
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.dimensions import label
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.training.guidance import prepare_races
 from prefect_hpo.training.race_work import RaceWork
 
@@ -62,7 +62,7 @@ class ChargedSimulation(Simulation):
     def prune(self, evaluated):
         pruned = self._charged(super().prune, evaluated)
         if (leader := self.ledger.leader) is not None:
-            loss, trail = self.ledger.outcome(leader).loss, self._run.trail
+            loss, trail = self.ledger.result_of(leader).loss, self._run.trail
             if not trail or loss < trail[-1][1]:
                 trail.append((self.now, loss, leader.params))
         return pruned

@@ -14,13 +14,13 @@ import pandas as pd
 from benchmarks.auto.cases import SETTINGS, TEST_ROWS, describe, test_error
 from benchmarks.auto.names import UNSEEN_TABLES
 from benchmarks.auto.report import percent
-from prefect_hpo.flows.plans.plan import DEFAULT_TRIALS
+from prefect_hpo.core.ledger import Ledger
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.data.prepared import PreparedTable, check_table, split_table
+from prefect_hpo.engine.plan import DEFAULT_TRIALS
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.ledger import Ledger
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.schema import Study
-from prefect_hpo.tasks.table import PreparedTable
 from prefect_hpo.training.guidance import prepare_races
 
 HARM = (0.02, 0.05, 0.1)
@@ -32,7 +32,7 @@ def sample(folder: Path, name: str, preset: str, rows: int, seed: int) -> Prepar
     table = whole.sample(min(rows + TEST_ROWS, len(whole)), random_state=seed)
     data = {"source": table, "target": about["target"], "task": about["task"]}
     study = Study(name=name, data=data, model=preset, holdout=1 - rows / len(table), seed=seed)
-    return PreparedTable(study, table)
+    return split_table(check_table(study, table))
 
 
 def search(table: PreparedTable, seed: int) -> Ledger:

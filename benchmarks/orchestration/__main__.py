@@ -19,7 +19,7 @@ import pandas as pd
 import psutil
 from sklearn.datasets import load_diabetes
 
-from prefect_hpo.study.home import QUIET_ENVIRONMENT
+from prefect_hpo.core.process import NO_TELEMETRY
 from prefect_hpo.tracking.journal import read_journal
 
 COMMAND = Path(sys.executable).with_name("prefect-hpo")
@@ -54,7 +54,7 @@ class Cost:
 def environment(folder, **more):
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("PREFECT_", "MLFLOW_"))}
     homes = {"PREFECT_HPO_HOME": str(folder), "PREFECT_HOME": str(folder / "prefect")}
-    return {**kept, **QUIET_ENVIRONMENT, **homes, **more}
+    return {**kept, **NO_TELEMETRY, **homes, **more}
 
 
 def children_cpu():

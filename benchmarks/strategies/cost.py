@@ -10,10 +10,10 @@ import optuna
 from benchmarks.strategies.peers.optuna_peers import suggest
 from benchmarks.strategies.report import table
 from benchmarks.strategies.runs import parse_method
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem, Resource
+from prefect_hpo.core.space import Params
 from prefect_hpo.hpo_strategies.catalog import make_strategy
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem, Resource
-from prefect_hpo.study.space import Params
 from prefect_hpo.study.space_spec import parse_space
 
 LIMITS_MS = {200: 50, 2000: 250}

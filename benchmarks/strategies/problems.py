@@ -8,10 +8,10 @@ from statistics import fmean
 
 import numpy as np
 
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Resource
+from prefect_hpo.core.space import Params, Space, params_key
 from prefect_hpo.hpo_strategies.simulation import Objective
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Resource
-from prefect_hpo.study.space import Params, Space, params_key
 from prefect_hpo.study.space_spec import parse_space
 
 TRIALS = 100

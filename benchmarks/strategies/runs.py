@@ -14,11 +14,11 @@ from benchmarks.strategies.peers import PEERS
 from benchmarks.strategies.peers.trainer import Trainer
 from benchmarks.strategies.problems import Benchmark
 from prefect_hpo import hpo_strategies
+from prefect_hpo.core.jobs import Told
+from prefect_hpo.core.problem import Problem
 from prefect_hpo.hpo_strategies.catalog import find, make_strategy
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.jobs import Told
-from prefect_hpo.study.problem import Problem
 
 
 def parse_method(method: str) -> dict:

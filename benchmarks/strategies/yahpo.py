@@ -9,9 +9,9 @@ import numpy as np
 import onnxruntime
 
 from benchmarks.strategies.problems import Benchmark
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Resource
-from prefect_hpo.study.space import Space
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Resource
+from prefect_hpo.core.space import Space
 from prefect_hpo.study.space_spec import parse_space
 
 FULL_FITS = 20

@@ -4,17 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from prefect_hpo.flows.aliases import promote, rollback
-    from prefect_hpo.flows.api import minimize, outcome, tune
-    from prefect_hpo.flows.comparison import compare
-    from prefect_hpo.flows.outcomes.outcome_result import OutcomeResult
-    from prefect_hpo.flows.recovery.resuming import resume
-    from prefect_hpo.flows.results import MinimizeResult, TuneResult
-    from prefect_hpo.flows.scheduling.standing import status
-    from prefect_hpo.flows.search_cv import FlowSearchCV
-    from prefect_hpo.flows.strategy_flows import tune_with
+    from prefect_hpo.api import compare, minimize, outcome, promote, resume, rollback, tune
+    from prefect_hpo.core.errors import InputError, SearchError
+    from prefect_hpo.deployments.status import status
+    from prefect_hpo.flows.strategies import tune_with
+    from prefect_hpo.report.outcome_result import OutcomeResult
+    from prefect_hpo.report.results import MinimizeResult, TuneResult
+    from prefect_hpo.search_cv import FlowSearchCV
     from prefect_hpo.study.bilevel import Bilevel
-    from prefect_hpo.study.errors import InputError, SearchError
     from prefect_hpo.study.schema import Study
 
 __all__ = [
@@ -40,22 +37,22 @@ __all__ = [
 # Prefect imports this package at every start, so each name is imported when it is first used.
 _MODULES = {
     "Bilevel": "study.bilevel",
-    "FlowSearchCV": "flows.search_cv",
-    "InputError": "study.errors",
-    "MinimizeResult": "flows.results",
-    "OutcomeResult": "flows.outcomes.outcome_result",
-    "SearchError": "study.errors",
+    "FlowSearchCV": "search_cv",
+    "InputError": "core.errors",
+    "MinimizeResult": "report.results",
+    "OutcomeResult": "report.outcome_result",
+    "SearchError": "core.errors",
     "Study": "study.schema",
-    "TuneResult": "flows.results",
-    "compare": "flows.comparison",
-    "minimize": "flows.api",
-    "outcome": "flows.api",
-    "promote": "flows.aliases",
-    "resume": "flows.recovery.resuming",
-    "rollback": "flows.aliases",
-    "status": "flows.scheduling.standing",
-    "tune": "flows.api",
-    "tune_with": "flows.strategy_flows",
+    "TuneResult": "report.results",
+    "compare": "api",
+    "minimize": "api",
+    "outcome": "api",
+    "promote": "api",
+    "resume": "api",
+    "rollback": "api",
+    "status": "deployments.status",
+    "tune": "api",
+    "tune_with": "flows.strategies",
 }
 
 

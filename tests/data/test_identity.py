@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.identity import fingerprint, hash_rows, identities, identity_columns, mix
-from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.schema import DataSpec
 
 TABLE = pd.DataFrame(

@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.reading import describe, has_inline_secret, read_table
-from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.sources import SqlSource
 
 PASSWORD = "hunter2/@?"

@@ -18,8 +18,8 @@ import pytest
 import xlwt
 from pandas.testing import assert_frame_equal
 
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.reading import read_table
-from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.sources import ReadOptions, SqlSource
 
 LONG_ID = 2**53 + 1

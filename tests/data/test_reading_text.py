@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.reading import read_table
 from prefect_hpo.data.tables import quick
-from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.sources import ReadOptions
 
 CLEAN = """\

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.dataset import build_dataset
 from prefect_hpo.data.identity import identities
 from prefect_hpo.data.splits import MOST_TIME_HOLDOUT_ROWS, Folds, split_rows
-from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.loading import load_study
 
 seeds = st.integers(0, 10**6)

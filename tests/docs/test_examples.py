@@ -11,7 +11,7 @@ import pytest
 from helpers import BIN
 
 import prefect_hpo
-from prefect_hpo.flows.servers.prefect_server import prefect_api, wait_for_api
+from prefect_hpo.deployments.servers.prefect_server import prefect_api, wait_for_api
 from prefect_hpo.study.loading import load_study
 
 ROOT = Path(__file__).parents[2]

@@ -18,11 +18,12 @@ from fault_helpers import (
 from helpers import churn_table, plan_for
 from mlflow.exceptions import RestException
 
+from benchmarks.planning import header_of
 from prefect_hpo import InputError, SearchError, minimize, resume, tune
-from prefect_hpo.flows.servers.embedded_server import EmbeddedServer
-from prefect_hpo.flows.servers.mlflow_server import mlflow_ui
+from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer
+from prefect_hpo.deployments.servers.mlflow_server import mlflow_ui
 from prefect_hpo.tracking import outages, parents, run_writer
-from prefect_hpo.tracking.store import connect, embedded_uri
+from prefect_hpo.tracking.store import connect, embedded_uri, own_mlflow_settings
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +90,7 @@ def test_a_search_outlasts_mlflow_and_its_model_is_registered_once(name, proxy, 
         proxy.fault = lambda path, fault=fault: fault
         plan = plan_for(table.assign(new=table.age % 7), **study)
         assert plan.table.identity_columns == ["age", "joined", "plan", "spend"]
-        assert plan.header().identity_is_sure == (fault is None)
+        assert header_of(plan).identity_is_sure == (fault is None)
 
 
 def test_the_search_never_waits_for_a_hung_mlflow(name, proxy, monkeypatch):
@@ -114,8 +115,10 @@ def test_the_search_never_waits_for_a_hung_mlflow(name, proxy, monkeypatch):
 
 def test_waits_are_short_unless_the_user_has_set_them(monkeypatch):
     monkeypatch.setattr(os, "environ", {outages.TIMEOUT: "77"})
-    outages.shorten_http_waits()
-    assert os.environ == {outages.TIMEOUT: "77", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
+    with own_mlflow_settings():
+        waits = {name: os.environ[name] for name in outages.HTTP_DEFAULTS}
+    assert waits == {outages.TIMEOUT: "77", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
+    assert os.environ == {outages.TIMEOUT: "77"}
 
 
 def test_a_refusal_is_no_outage(client):
@@ -129,7 +132,7 @@ def test_a_refusal_is_no_outage(client):
 SCRIPT = """
 import os, sys, time
 from prefect_hpo import minimize
-from prefect_hpo.flows.servers import recording
+from prefect_hpo.deployments.servers import recording
 
 def objective(params):
     while os.path.exists("wait"):

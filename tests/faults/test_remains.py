@@ -10,14 +10,16 @@ from prefect import flow
 from prefect.states import Running
 from scipy.stats import uniform
 
+from benchmarks.planning import header_of, plan_of
 from prefect_hpo import InputError, resume, status
-from prefect_hpo.flows.recovery import remains
-from prefect_hpo.flows.recovery.beginnings import keeping_study
-from prefect_hpo.flows.recovery.sameness import digest
-from prefect_hpo.flows.recovery.search_folder import SearchFolder
-from prefect_hpo.flows.servers.prefect_server import prefect_api
-from prefect_hpo.flows.session import open_session
-from prefect_hpo.flows.strategy_flows import make_plan
+from prefect_hpo.deployments import flow_runs
+from prefect_hpo.deployments.servers.prefect_server import prefect_api
+from prefect_hpo.engine import dead_runs
+from prefect_hpo.engine.fingerprint import digest
+from prefect_hpo.engine.search_folder import SearchFolder
+from prefect_hpo.engine.session import Request, open_session
+from prefect_hpo.engine.snapshot import keeping_study
+from prefect_hpo.flows.orchestrator import InOwnFlow
 from prefect_hpo.study.loading import load_function_study, load_study
 from prefect_hpo.tracking.journal import first_line
 from prefect_hpo.tracking.store import ensure_experiment
@@ -47,8 +49,8 @@ def test_only_the_runs_of_dead_searches_are_closed(name, client, prefect_client)
     (_, elsewhere), (_, silent) = search("c", 5), search("d", 999)
     _, retried = search("e", 999, attempt=0)
     with alive.held(), prefect_api():
-        remains.close_dead_runs(client, name, in_prefect=True)
-        remains.close_dead_flow_runs(name)
+        dead_runs.close_dead_runs(client, name, flow_runs.close)
+        dead_runs.close_dead_flow_runs(name, flow_runs.close)
         with pytest.raises(InputError, match="still running elsewhere"):
             resume(name, run=f"{name}-c")
 
@@ -80,7 +82,11 @@ def test_no_credential_is_written_to_the_home(name, shared_home, tmp_path):
     options = {"target": "churn", "model": "linear", "strategy": "tpe", "register": False}
     study = load_study(url.format("t"), name=name, precedents=[old], workers=1, **options)
 
-    with files, keeping_study(study), open_session(make_plan(study)) as session:
+    with (
+        files,
+        keeping_study(study),
+        open_session(plan_of(study), Request(InOwnFlow()), name) as session,
+    ):
         files.shutdown()
         written = [path for path in (shared_home / "searches" / name).rglob("*") if path.is_file()]
         assert session.folder.snapshot in written
@@ -102,7 +108,7 @@ def test_a_digest_follows_what_a_function_computes_and_not_where_it_lies():
 def test_identity_columns_that_were_assumed_in_an_outage_are_not_inherited(name, client, tmp_path):
     table = churn_table(100)
     study = {"name": name, "target": "churn", "model": "linear", "warm_start": False}
-    header = plan_for(table, **study).header()
+    header = header_of(plan_for(table, **study))
     for order, (columns, identity) in enumerate([(["age"], "sure"), (["spend"], "assumed")]):
         header.data.identity_columns, header.identity_is_sure = columns, identity == "sure"
         (tmp_path / "journal.jsonl").write_bytes(first_line(header))

@@ -18,8 +18,8 @@ from helpers import BIN, churn_table, run_command
 from prefect import flow
 
 from prefect_hpo import InputError, SearchError, minimize, resume, status, tune
+from prefect_hpo.deployments.servers.prefect_server import prefect_api, wait_for_api
 from prefect_hpo.flows import retune
-from prefect_hpo.flows.servers.prefect_server import prefect_api, wait_for_api
 from prefect_hpo.tracking import parents
 from prefect_hpo.tracking.run_writer import RunWriter
 

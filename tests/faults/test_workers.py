@@ -13,19 +13,19 @@ import pytest
 from fault_helpers import eventually
 
 from prefect_hpo import InputError
-from prefect_hpo.flows.servers.embedded_server import is_alive
-from prefect_hpo.study.jobs import Job
+from prefect_hpo.core.jobs import Job
+from prefect_hpo.deployments.servers.embedded_server import is_alive
 from prefect_hpo.study.loading import load_function_study
 from prefect_hpo.study.space_spec import parse_space
-from prefect_hpo.training import memory
 from prefect_hpo.training.function_work import FunctionWork
-from prefect_hpo.training.pool import LocalPool
-from prefect_hpo.training.snapshot import load_snapshot, save_snapshot
-from prefect_hpo.training.worker import SNAPSHOT, checkpoint_path
+from prefect_hpo.workers import memory
+from prefect_hpo.workers.local_pool import LocalPool
+from prefect_hpo.workers.work_file import load_work, save_work
+from prefect_hpo.workers.worker import checkpoint_path
 
 
 def snapshot_of(objective, folder):
-    save_snapshot([FunctionWork(objective, parse_space({"x": [0, 1]}))], folder / SNAPSHOT)
+    save_work(FunctionWork(objective, parse_space({"x": [0, 1]})), folder, sys.path)
 
 
 @contextmanager
@@ -89,8 +89,8 @@ def test_a_checkpoint_that_cannot_be_written_fails_the_search_and_not_the_trial(
 
 COORDINATOR = """
 import sys, pathlib
-from prefect_hpo.study.jobs import Job
-from prefect_hpo.training.pool import LocalPool
+from prefect_hpo.core.jobs import Job
+from prefect_hpo.workers.local_pool import LocalPool
 LocalPool(pathlib.Path(sys.argv[1]), 1, quiet=True).fit(Job(0, 0, {"x": 0}), lambda s: None)
 """
 
@@ -112,10 +112,10 @@ def test_a_killed_coordinator_takes_a_fit_stuck_in_c_and_its_children_along(tmp_
     eventually(lambda: not any(map(is_alive, family)))
 
 
-def test_parts_of_a_snapshot_share_their_arrays(tmp_path):
+def test_parts_of_the_work_share_their_arrays(tmp_path):
     table = np.arange(100_000.0)
-    save_snapshot([{"work": table}, {"plan": table, "more": table + 1}], tmp_path / SNAPSHOT)
-    first, second = load_snapshot(tmp_path / SNAPSHOT)
+    save_work([{"work": table}, {"plan": table, "more": table + 1}], tmp_path, [])
+    first, second = load_work(tmp_path)
 
     assert first["work"] is second["plan"]
     assert np.array_equal(second["more"], table + 1)

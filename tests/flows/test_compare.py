@@ -1,7 +1,7 @@
 import pytest
 
 from prefect_hpo import InputError, compare
-from prefect_hpo.tracking.comparison import Comparison, Lap
+from prefect_hpo.report.comparison import Comparison, Lap
 
 LINE = {"x": {"low": -5.0, "high": 5.0}}
 

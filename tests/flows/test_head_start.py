@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 
 import psutil
 import pytest
@@ -7,15 +8,14 @@ from fault_helpers import eventually
 from helpers import churn_table
 
 from prefect_hpo import InputError, tune
-from prefect_hpo.flows.servers.embedded_server import is_alive
-from prefect_hpo.study.importing import importing
-from prefect_hpo.study.jobs import Job
+from prefect_hpo.core.jobs import Job
+from prefect_hpo.core.process import importing
+from prefect_hpo.deployments.servers.embedded_server import is_alive
 from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.training.function_work import FunctionWork
-from prefect_hpo.training.pool import LocalPool
-from prefect_hpo.training.snapshot import save_snapshot
-from prefect_hpo.training.worker import SNAPSHOT
-from prefect_hpo.training.worker_process import WorkerProcess
+from prefect_hpo.workers.local_pool import LocalPool
+from prefect_hpo.workers.work_file import save_work
+from prefect_hpo.workers.worker_process import WorkerProcess
 
 
 def measures_in(spare, folder, **options):
@@ -25,13 +25,13 @@ def measures_in(spare, folder, **options):
         threads = {each["user_api"]: each["num_threads"] for each in threadpool_info()}
         return {"value": 0, "pid": os.getpid(), "late": int(os.getenv("SET_LATE", 0)), **threads}
 
-    save_snapshot([FunctionWork(objective, parse_space({"x": [0, 1]}))], folder / SNAPSHOT)
+    save_work(FunctionWork(objective, parse_space({"x": [0, 1]})), folder, sys.path)
     with LocalPool(folder, 1, [spare], quiet=True, **options) as pool:
         return pool.fit(Job(0, 0, {"x": 0}), lambda seconds: None).measures
 
 
 def started_spare():
-    (spare := WorkerProcess()).import_ahead()
+    (spare := WorkerProcess()).import_ahead("prefect_hpo.training.race_work")
     return spare, spare.executor.submit(os.getpid).result()
 
 

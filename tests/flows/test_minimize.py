@@ -163,7 +163,7 @@ def test_long_values_and_odd_names_are_logged(name, client):
 
 
 def test_a_search_is_a_subflow_of_a_users_flow(name, prefect_client):
-    from prefect_hpo.flows.servers.prefect_server import prefect_api
+    from prefect_hpo.deployments.servers.prefect_server import prefect_api
 
     @flow
     def pipeline():

@@ -11,7 +11,14 @@ from sklearn.tree import DecisionTreeClassifier
 
 from prefect_hpo import InputError, tune
 from prefect_hpo.data.predictor import Predictor
-from prefect_hpo.flows.nested import inner_plans
+from prefect_hpo.engine.inputs import Inputs
+from prefect_hpo.engine.planning import kind_of, make_plan
+from prefect_hpo.tracking.store import connect
+
+
+def inner_plans(plan):
+    searches = kind_of(plan.study).inner_searches(plan, Inputs(plan.study, connect))
+    return [make_plan(each) for each in searches]
 
 
 def test_nested_scores_are_scikit_learns(name, client):
@@ -59,7 +66,7 @@ def test_on_noise_only_the_searchs_own_score_rises_above_chance():
             ledger.schedule(best), (split := plan.table.folds.split).search
         )
         held = plan.table.metric.predictions(Predictor(**pickle.loads(pickled)), split.holdout)
-        return -ledger.outcome(best).loss, held.score()
+        return -ledger.result_of(best).loss, held.score()
 
     plain, holdout, nested = [], [], []
     for seed in range(4):

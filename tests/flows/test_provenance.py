@@ -1,6 +1,6 @@
 import importlib
 
-from prefect_hpo.flows.plans.provenance import sources_in_use
+from prefect_hpo.study.local_code import LocalCode
 
 
 def test_a_loaded_module_whose_file_is_gone_is_not_shipped(tmp_path, monkeypatch):
@@ -11,5 +11,5 @@ def test_a_loaded_module_whose_file_is_gone_is_not_shipped(tmp_path, monkeypatch
         importlib.import_module(name)
     (tmp_path / "own_deleted.py").unlink()
 
-    shipped = sources_in_use({}, str(tmp_path))
+    shipped = LocalCode(tmp_path).files({}, with_loaded=True)
     assert "own_kept.py" in shipped and "own_deleted.py" not in shipped

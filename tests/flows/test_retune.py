@@ -7,22 +7,26 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import churn_table, run_command
+from helpers import churn_table, plan_for, run_command
 from hypothesis import given
 from hypothesis import strategies as st
 from prefect.blocks.system import Secret
 
+from benchmarks.planning import header_of
 from prefect_hpo import InputError, status
+from prefect_hpo.deployments import events
+from prefect_hpo.deployments.flow_runs import load_secret
+from prefect_hpo.deployments.servers.prefect_server import prefect_api, wait_for_api
+from prefect_hpo.engine.entry import run_study
+from prefect_hpo.engine.fingerprint import is_same_study, setting_digests
+from prefect_hpo.engine.kinds.skipping import count_changed
+from prefect_hpo.engine.planning import code_version
+from prefect_hpo.engine.session import Request
 from prefect_hpo.flows import retune
-from prefect_hpo.flows.conduct import conduct
-from prefect_hpo.flows.plans.provenance import code_version, study_digest
-from prefect_hpo.flows.plans.secret_blocks import load_secret
-from prefect_hpo.flows.reviewing.summary import as_text
-from prefect_hpo.flows.scheduling import events
-from prefect_hpo.flows.scheduling.changes import count_changed
-from prefect_hpo.flows.servers.prefect_server import prefect_api, wait_for_api
+from prefect_hpo.flows.orchestrator import InThisFlow
+from prefect_hpo.report.summary import as_text
 from prefect_hpo.study.loading import load_study
-from prefect_hpo.tracking import turns
+from prefect_hpo.tracking import study_lock
 
 QUICK = {"model": "linear", "strategy": "random", "cv": 2, "workers": 1, "budget": {"trials": 2}}
 
@@ -91,9 +95,10 @@ def test_small_changes_are_skipped_until_they_add_up(name, client, api, heard, t
 
 
 def test_runs_do_not_pile_up_behind_one_that_is_waiting(name, heard):
-    with turns._lock(name, "next"):
-        result = conduct(
-            load_study("unread.csv", name=name, target="y"), pytest.fail, if_changed=True
+    with study_lock.waiting_lock(name):
+        result = run_study(
+            load_study("unread.csv", name=name, target="y"),
+            Request(InThisFlow(pytest.fail), if_changed=True),
         )
     assert (result.decision, result.rows) == ("skipped", None)
     assert "already waiting" in as_text(result)
@@ -154,16 +159,24 @@ def test_a_study_changes_with_its_settings_and_local_code(name, tmp_path):
     (tmp_path / f"{name}_a.py").write_text(f"def score():\n    from {name}_b import WEIGHT\n")
     (helper := tmp_path / f"{name}_b.py").write_text("WEIGHT = 1")
 
-    def digest(source="a.csv", columns=("x",), **options):
+    def digest(source="a.csv", **options):
         settings = {"name": "s", "target": "y", "metric": f"{name}_a:score", **options}
-        return study_digest(load_study(source, folder=str(tmp_path), **settings), list(columns))
+        return str(setting_digests(load_study(source, folder=str(tmp_path), **settings)))
 
     before = digest()
     (tmp_path / "unrelated.py").write_text("OTHER = 1")
     assert digest("moved.csv", workers=3, schedule={"cron": "0 3 * * *"}) == before
-    others = [digest(trials=7), digest(model="svm"), digest(columns=["z"]), digest(seed=1)]
+    others = [digest(trials=7), digest(model="svm"), digest(drop=["z"]), digest(seed=1)]
     helper.write_text("WEIGHT = 2")
     assert len({before, digest(), *others}) == 6
+
+
+def test_a_study_changes_with_the_names_of_its_columns(shared_home):
+    table = churn_table(100)
+    renamed = table.rename(columns={"age": "aged"})
+    plans = [plan_for(each, target="churn") for each in (table, renamed)]
+    assert not is_same_study(header_of(plans[0]), plans[1].fingerprint)
+    assert is_same_study(header_of(plans[0]), plan_for(table[:90], target="churn").fingerprint)
 
 
 def test_the_code_version_says_when_files_differ_from_the_commit(tmp_path):

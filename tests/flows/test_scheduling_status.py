@@ -7,10 +7,11 @@ import pytest
 
 from prefect_hpo import InputError, status
 from prefect_hpo.cli.status import as_text
-from prefect_hpo.flows.servers.embedded_server import EmbeddedServer
-from prefect_hpo.registry.versions import CHAMPION, PINNED_TAG
+from prefect_hpo.core.tags import Tag
+from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer
+from prefect_hpo.registry.versions import CHAMPION
 from prefect_hpo.tracking.store import ensure_experiment
-from prefect_hpo.tracking.turns import own_turn
+from prefect_hpo.tracking.study_lock import study_lock
 
 DAY = 86_400_000
 
@@ -40,7 +41,7 @@ def test_a_missed_run_makes_a_study_stale_and_a_skipped_one_does_not(name, recor
 def test_a_run_that_nobody_holds_has_died(name, record):
     record(0.002, decision="first", version=1)
     record(0.001, end=None)
-    with own_turn(name, pytest.fail):
+    with study_lock(name, lambda: client, pytest.fail):
         found = status(name)
         assert (found.runs[0].state, found.under_way, found.stale) == ("running", True, False)
     assert status(name).stale_reason == "The last run died."
@@ -56,7 +57,7 @@ def test_holds_count_back_to_the_champion(name, client, record):
     client.set_registered_model_alias(name, CHAMPION, "4")
     found = status(name)
     assert (found.holds_in_a_row, found.champion_version, found.pinned) == (1, 4, False)
-    client.set_model_version_tag(name, "4", PINNED_TAG, "true")
+    client.set_model_version_tag(name, "4", Tag.PINNED, "true")
     assert "old, pinned" in as_text(status(name))
     assert json.loads(found.to_json())["runs"][1]["version"] == 5
     with pytest.raises(InputError, match=f"Did you mean '{name}'"):

@@ -48,7 +48,7 @@ def test_a_choice_among_models_gives_each_its_own_parameters():
     own = {"name": "sklearn.linear_model.LogisticRegression", "space": {"C": [0.1, 1.0]}}
     plan = plan_for(CHURN, model=["knn", own])
     rng = np.random.default_rng(0)
-    picked = [plan.models.pick(plan.problem.space.sample(rng)) for _ in range(20)]
+    picked = [plan.work.models.pick(plan.problem.space.sample(rng)) for _ in range(20)]
 
     assert {(model.name, *sorted(params)) for model, params in picked} == {
         ("knn", "n_neighbors", "p", "weights"),
@@ -68,7 +68,7 @@ def test_a_manual_search_may_leave_the_presets_space():
 
 def test_built_in_early_stopping_never_shuffles_time():
     plan = plan_for(CHURN, model=HistGradientBoostingClassifier(), time="joined")
-    assert plan.models.pick({})[0].estimator.early_stopping is False
+    assert plan.work.models.pick({})[0].estimator.early_stopping is False
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,15 @@ from gate_helpers import sales
 from helpers import trial_runs
 from sklearn.neighbors import KNeighborsRegressor
 
+from benchmarks.planning import header_of, plan_of
 from prefect_hpo import tune
-from prefect_hpo.flows.plans.table_plan import TablePlan
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Problem, Resource
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.registry.versions import Registry
-from prefect_hpo.study.jobs import Result
 from prefect_hpo.study.loading import load_study
-from prefect_hpo.study.problem import Problem, Resource
 from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.tracking.history import PastSearch, recent_searches
 
@@ -61,29 +61,27 @@ def test_any_strategy_settles_at_the_same_point_when_resumed(strategy):
         assert (resumed.jobs, resumed.end_reason) == (whole.ledger.jobs, "settled")
 
 
-class PlanAfter(TablePlan):
-    def __init__(self, history, rows=300, **settings):
-        self.history = history
-        settings = {"model": "linear", "strategy": "random", "trials": 20, "cv": 2, **settings}
-        super().__init__(load_study(sales(rows), name="warm", target="y", **settings))
+def plan_after(history, rows=300, **settings):
+    settings = {"model": "linear", "strategy": "random", "trials": 20, "cv": 2, **settings}
+    return plan_of(load_study(sales(rows), name="warm", target="y", **settings), history)
 
 
 @pytest.fixture(scope="module")
 def earlier(shared_home):
     """A full search of the linear preset, whose loss is its alpha."""
-    plan = PlanAfter([], workers=1)
+    plan = plan_after([], workers=1)
 
     def objective(job):
         return Result(job.params["alpha"], (job.params["alpha"],) * 2)
 
-    ledger = Simulation(plan.strategy, objective).run().ledger
+    ledger = Simulation(plan.new_strategy(), objective).run().ledger
     tags = {"hpo.best_trial": ledger.leader.number}
     run = SimpleNamespace(info=SimpleNamespace(run_id="1"), data=SimpleNamespace(tags=tags))
-    return PastSearch(run, plan.header(), ledger)
+    return PastSearch(run, header_of(plan), ledger)
 
 
 def test_a_repeat_on_more_rows_starts_from_the_winner_and_may_be_short(earlier):
-    plan = PlanAfter([earlier], rows=400)
+    plan = plan_after([earlier], rows=400)
     assert plan.problem.starts == (earlier.winner.params,)
     assert len(plan.problem.precedents) == 20
     assert plan.limits.settling == 2
@@ -102,7 +100,7 @@ def test_a_repeat_on_more_rows_starts_from_the_winner_and_may_be_short(earlier):
     ],
 )
 def test_another_question_gets_the_history_and_a_full_search(earlier, change):
-    plan = PlanAfter([earlier], **change)
+    plan = plan_after([earlier], **change)
     assert plan.problem.starts[0] == earlier.winner.params
     assert plan.limits.settling is None
 
@@ -110,12 +108,12 @@ def test_another_question_gets_the_history_and_a_full_search(earlier, change):
 def test_short_retunes_alone_do_not_justify_another(earlier):
     ledger = earlier.header.ledger([])
     vars(ledger).update(vars(earlier.ledger), end_reason="settled")
-    assert PlanAfter([replace(earlier, ledger=ledger)]).limits.settling is None
+    assert plan_after([replace(earlier, ledger=ledger)]).limits.settling is None
 
 
 def test_a_narrower_space_moves_the_winner_but_no_precedent(earlier):
     space = {"alpha": {"low": 0.01, "high": 1.0}, "fit_intercept": [False, True]}
-    problem = PlanAfter([earlier], space=space).problem
+    problem = plan_after([earlier], space=space).problem
     assert problem.starts == ({"alpha": 0.01, "fit_intercept": True},)
     inside = [t for t in earlier.ledger.trials.values() if t.params["alpha"] >= 0.01]
     assert len(problem.precedents) == len(inside) > 0
@@ -123,12 +121,12 @@ def test_a_narrower_space_moves_the_winner_but_no_precedent(earlier):
 
 
 def test_history_follows_its_model_into_a_list_and_is_dropped_with_it(earlier):
-    start = PlanAfter([earlier], model=["knn", "linear"]).problem.starts[0]
+    start = plan_after([earlier], model=["knn", "linear"]).problem.starts[0]
     assert start == {"model": "linear"} | {
         f"linear.{k}": v for k, v in earlier.winner.params.items()
     }
-    assert not PlanAfter([earlier], model="knn").problem.precedents
-    assert not PlanAfter([earlier], warm_start=False).problem.precedents
+    assert not plan_after([earlier], model="knn").problem.precedents
+    assert not plan_after([earlier], warm_start=False).problem.precedents
 
 
 def test_a_retune_learns_from_mlflow_alone_and_meets_the_champions_scored_fit(

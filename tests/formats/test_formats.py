@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 from mlflow.entities import Metric
 
+from benchmarks.planning import plan_of
 from prefect_hpo import status
-from prefect_hpo.flows.scheduling.changes import count_changed
-from prefect_hpo.flows.strategy_flows import make_plan
+from prefect_hpo.engine.kinds.skipping import count_changed
 from prefect_hpo.registry.packaging import Lineage
 from prefect_hpo.study.loading import load_study
 from prefect_hpo.tracking.journal import read_journal
@@ -38,11 +38,11 @@ def test_the_journal_gives_its_winner(written, expected):
     best = (ledger := header.ledger(events)).ranked()[0]
 
     assert best.params == expected["best_params"]
-    assert header.sign * ledger.outcome(best).loss == pytest.approx(expected["cv_score"])
+    assert header.sign * ledger.result_of(best).loss == pytest.approx(expected["cv_score"])
 
 
 def test_the_study_file_gives_the_rows_and_the_holdout_that_it_did(written, name):
-    table = make_plan(load_study(written / "study.yaml", name=name)).table
+    table = plan_of(load_study(written / "study.yaml", name=name)).table
     trained = table.identities[table.folds.split.search]
 
     assert count_changed(table.row_hashes, np.load(written / "row_hashes.npy")) == 0
@@ -62,7 +62,7 @@ def test_the_mlflow_records_give_a_status_and_a_warm_start(written, expected, na
 
     (run,) = status(name).runs
     assert (run.state, run.decision, run.version, run.rows) == ("finished", "first", 1, 150)
-    plan = make_plan(load_study(written / "study.yaml", name=name))
+    plan = plan_of(load_study(written / "study.yaml", name=name))
     assert plan.problem.starts[0] == expected["best_params"]
 
 

@@ -82,18 +82,18 @@ def write(target, scratch):
 
 
 if __name__ == "__main__":
-    from prefect_hpo.study.home import quieten_libraries
+    from prefect_hpo.core.process import switch_off_telemetry
 
     sys.path.insert(0, str(HERE.parent))
     for variable in [each for each in os.environ if each.startswith(("PREFECT_", "MLFLOW_"))]:
         del os.environ[variable]
-    quieten_libraries()
+    switch_off_telemetry()
     shutil.rmtree(folder := HERE / "fixtures" / version("prefect-hpo"), ignore_errors=True)
     folder.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as temporary:
         os.environ["PREFECT_HPO_HOME"] = f"{temporary}/home"
         os.chdir(temporary)
         write(folder, Path(temporary).resolve())
-        from prefect_hpo.flows.servers.prefect_server import leave_embedded_servers
+        from prefect_hpo.deployments.servers.prefect_server import leave_embedded_servers
 
         leave_embedded_servers()

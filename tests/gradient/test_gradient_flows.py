@@ -11,10 +11,10 @@ import pytest
 from helpers import churn_table, plan_for, trial_runs
 from sklearn.linear_model import LogisticRegression
 
+from benchmarks.planning import plan_of
 from prefect_hpo import Bilevel, InputError, minimize, tune
-from prefect_hpo.flows.plans import gradient_recipes
-from prefect_hpo.flows.strategy_flows import make_plan
-from prefect_hpo.study.jobs import Job
+from prefect_hpo.core.jobs import Job
+from prefect_hpo.engine.kinds import gradient
 from prefect_hpo.study.loading import load_function_study
 
 TARGETS = np.array([1.0, -2.0, 3.0])
@@ -53,7 +53,7 @@ def test_what_cannot_work_is_refused_before_the_search(options, message):
 
 
 def test_without_jax_the_extra_is_named(monkeypatch):
-    monkeypatch.setattr(gradient_recipes, "find_spec", lambda name: None)
+    monkeypatch.setattr(gradient, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"install prefect-hpo\[gradient\]"):
         plan_for(churn_table(), target="churn", strategy="self_tuning")
 
@@ -69,15 +69,15 @@ def test_only_workers_import_jax():
 def test_objectives_and_strategies_must_suit_each_other():
     for objective, strategy in ((following(), "tpe"), (lambda params: 0, "hypergradient")):
         with pytest.raises(InputError, match="Bilevel"):
-            make_plan(load_function_study(objective, strategy=strategy))
-    work = make_plan(load_function_study(following(validation_loss=lambda w, h, data: w))).work
+            plan_of(load_function_study(objective, strategy=strategy))
+    work = plan_of(load_function_study(following(validation_loss=lambda w, h, data: w))).work
     with pytest.raises(InputError, match="validation_loss must return one number"):
         work.check()
 
 
 def test_a_check_loss_stops_the_descent_and_another_worker_repeats_it():
     losses = following(check_loss=lambda w, h, data: ((w - np.sign(data)) ** 2).sum())
-    ours, other = (make_plan(load_function_study(losses)).work for _ in range(2))
+    ours, other = (plan_of(load_function_study(losses)).work for _ in range(2))
     params = {"step_size": 0.1, "shrinkage": 0.01}
     result, progress = ours.run(Job(0, 0, params, 100), None)
     assert (result.chosen, progress.steps) == ({"steps": 10}, 20)

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.gaussian_process.kernels import Matern
 
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
 from prefect_hpo.hpo_strategies.catalog import make_sampler, make_strategy
 from prefect_hpo.hpo_strategies.gradient.sloped_process import Readings, covariance
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.training.gradient.function_work import SlopedFunctionWork
 
@@ -48,7 +48,7 @@ def test_gradients_find_branins_minimum_sooner():
     def regret(name, seed):
         strategy = make_strategy(name, Problem(SPACE, seed, 16))
         ledger = Simulation(strategy, lambda job: work.run(job, None)[0]).run().ledger
-        return ledger.outcome(ledger.leader).loss - 0.397887
+        return ledger.result_of(ledger.leader).loss - 0.397887
 
     ours, plain = (np.median([regret(name, n) for n in range(3)]) for name in ("gradient_gp", "gp"))
     assert ours < min(0.05, plain / 3)

@@ -11,9 +11,9 @@ import pytest
 from helpers import plan_for
 from sklearn.linear_model import RidgeCV
 
+from prefect_hpo.core.jobs import Job
 from prefect_hpo.registry.packaging import FittedModel
-from prefect_hpo.study.bilevel import INNER_LOSS
-from prefect_hpo.study.jobs import Job
+from prefect_hpo.study.descent import INNER_LOSS
 from prefect_hpo.training.gradient.sample import inner_folds
 
 SMALL = {"cv": 2, "warm_start": False}

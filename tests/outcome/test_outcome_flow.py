@@ -10,13 +10,13 @@ from typer.testing import CliRunner
 
 from prefect_hpo import InputError, outcome, resume, status, tune
 from prefect_hpo.cli.main import app
-from prefect_hpo.flows.plans.alternatives import distinct_trials
-from prefect_hpo.flows.reviewing.summary import as_text
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.engine.kinds.kind import distinct_trials
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.search import Search
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.jobs import Result
-from prefect_hpo.study.problem import Problem
+from prefect_hpo.report.summary import as_text
 from prefect_hpo.study.space_spec import parse_space
 
 FILE = """

@@ -14,15 +14,16 @@ from scipy.spatial.distance import pdist
 
 from benchmarks import outcome as benchmark
 from prefect_hpo import InputError
+from prefect_hpo.core.jobs import Job
 from prefect_hpo.data.columns import conform, describe
 from prefect_hpo.data.predictor import Predictor
-from prefect_hpo.flows.outcomes.outcome_plan import make_work
+from prefect_hpo.engine.kinds.outcome import make_work
 from prefect_hpo.hpo_strategies.evolution.lineage import Lineage
-from prefect_hpo.study.jobs import Job
+from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.outcome import load_outcome
-from prefect_hpo.tasks.proposing import RealRows
 from prefect_hpo.training.outcome.features import Features
 from prefect_hpo.training.outcome.landscape import Landscape
+from prefect_hpo.training.outcome.real_rows import RealRows
 
 RNG = np.random.default_rng(0)
 SQUARE = pd.DataFrame(RNG.uniform(0, 10, (200, 2)), columns=["x", "y"])
@@ -47,7 +48,9 @@ def work_for(function, table, **options):
     outcome = load_outcome("model", reference=table, **defaults | options).objective
     schema = {name: describe(column) for name, column in table.items()}
     features = Features(outcome, schema, conform, conform(table, schema))
-    landscape = Landscape(outcome, Predictor(schema, False, None, Formula(function)), features, ".")
+    landscape = Landscape(
+        outcome, Predictor(schema, False, None, Formula(function)), features, LocalCode(".")
+    )
     return make_work(outcome, landscape, Lineage.Options(population=20), seed=0)
 
 

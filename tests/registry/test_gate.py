@@ -11,8 +11,9 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import root_mean_squared_error
 
 from benchmarks.gate import prepared
-from prefect_hpo.registry.challenger import Challenger
-from prefect_hpo.registry.gate import decide, unseen_rows
+from prefect_hpo.registry.champion import pair_models, unseen_rows
+from prefect_hpo.registry.gate import decide
+from prefect_hpo.registry.packaging import Lineage
 
 
 @cache
@@ -23,7 +24,8 @@ def entrant(rows=500, model=GOOD, time=None):
 
 def verdict(new, old, pinned=False, **settings):
     study = new.study.model_copy(update=settings)
-    return decide(new.challenger, 2, study, old and old.as_champion, pinned=pinned)
+    pair = old and (lambda: pair_models(new.scored.predictor, old.as_champion(), new.table))
+    return decide(new.challenger, 2, study, pair, pinned=pinned)
 
 
 def test_a_first_model_must_beat_a_dummy():
@@ -142,9 +144,8 @@ def test_no_compared_row_was_trained_on_by_either_model(changes, before, after, 
         rows = CHANGES[change](rows, seed)
     new = prepared(rows, cv=2, drop=["case"], metric="accuracy", **after)
     split = new.folds.split
-    challenger = Challenger(None, new.metric, split, new.rows, None, 0.0, True)
 
-    compared = new.rows.iloc[unseen_rows(challenger, old.lineage(trained), new.study)]
+    compared = new.rows.iloc[unseen_rows(new, Lineage.of(old, trained))]
 
     theirs, ours = old.rows.iloc[trained], new.rows.iloc[split.search]
     assert not set(compared.case) & {*theirs.case, *ours.case}

@@ -14,11 +14,11 @@ from typer.testing import CliRunner
 
 from prefect_hpo import InputError, SearchError, promote, rollback
 from prefect_hpo.cli.main import app
+from prefect_hpo.core.tags import Tag
 from prefect_hpo.registry import promotion
-from prefect_hpo.registry.packaging import RECORD_FILE, save_model
-from prefect_hpo.registry.probe import load_probe, save_probe
+from prefect_hpo.registry.packaging import RECORD_FILE, Lineage, load_probe, save_model, save_probe
 from prefect_hpo.registry.promotion import run_gate
-from prefect_hpo.registry.versions import CHAMPION, PINNED_TAG, REPLACED_TAG, Registry
+from prefect_hpo.registry.versions import CHAMPION, Registry
 from prefect_hpo.tracking.store import ensure_experiment
 
 
@@ -31,7 +31,7 @@ class Shelf(Registry):
     def add(self, model):
         """Registers a model, and gives a function that puts it through the gate."""
         new, folder = entrant(model), self.scratch / str(len(list(self.scratch.iterdir())))
-        save_model(new.scored, new.table.lineage(new.split.search), folder)
+        save_model(new.scored, Lineage.of(new.table, new.split.search), folder)
         save_probe(new.scored.predictor, folder)
         experiment = ensure_experiment(self.client, self.name)
         version = self.register(folder, self.client.create_run(experiment).info.run_id, experiment)
@@ -80,7 +80,7 @@ def test_a_rollback_pins_the_previous_champion_until_the_next_promote(shelf, nam
     assert rollback(name) == promote(name, 1) == 1
     assert shelf.add(GOOD)().decision == "better"
     assert tried == [1, 3, 1, 1]
-    assert not any(PINNED_TAG in shelf.version(number).tags for number in "1234")
+    assert not any(Tag.PINNED in shelf.version(number).tags for number in "1234")
 
     with pytest.raises(InputError, match="no version 9"):
         promote(name, 9)
@@ -163,4 +163,4 @@ def test_the_gate_decides_again_if_another_machine_moved_the_alias(
     monkeypatch.setattr(promotion, "decide", overtaken)
     assert ours().decision == shelf.version("1").tags["hpo.decision"] == decision
     assert shelf.aliases()[CHAMPION] == champion
-    assert shelf.version("1").tags.get(REPLACED_TAG) == ("2" if champion == 1 else None)
+    assert shelf.version("1").tags.get(Tag.REPLACED) == ("2" if champion == 1 else None)

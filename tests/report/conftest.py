@@ -3,14 +3,14 @@ import math
 import numpy as np
 import pytest
 
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Problem
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.jobs import Result
-from prefect_hpo.study.problem import Problem
+from prefect_hpo.report.contents import Report
+from prefect_hpo.report.standings import Standings
 from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.tracking.journal import Header
-from prefect_hpo.tracking.report.contents import Report
-from prefect_hpo.tracking.report.standings import Standings
 
 NETWORK = {
     "rate": {"low": 1e-4, "high": 1.0, "log": True},

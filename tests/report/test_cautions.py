@@ -7,13 +7,13 @@ from helpers import churn_table
 from scipy.stats import chatterjeexi
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris
 
-from prefect_hpo.study.jobs import Result
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.data.prepared import check_table, split_table
+from prefect_hpo.report.edges import edge_cautions
+from prefect_hpo.report.failures import causes, failure_cautions
+from prefect_hpo.report.leaks import leak_cautions, lone_skills
+from prefect_hpo.report.optimism import optimism_cautions
 from prefect_hpo.study.loading import load_study
-from prefect_hpo.tasks.table import PreparedTable
-from prefect_hpo.tracking.report.edges import edge_cautions
-from prefect_hpo.tracking.report.failures import causes, failure_cautions
-from prefect_hpo.tracking.report.leaks import leak_cautions, lone_skills
-from prefect_hpo.tracking.report.optimism import optimism_cautions
 
 CUBE = {name: {"low": 0.0, "high": 1.0} for name in "abcd"}
 
@@ -94,7 +94,7 @@ def test_scattered_failures_name_no_region(simulate):
 
 
 def checked(rows, target="target", **options):
-    table = PreparedTable(load_study(rows, name="leaks", target=target, **options), rows)
+    table = split_table(check_table(load_study(rows, name="leaks", target=target, **options), rows))
     return table.dataset, table.folds.split
 
 

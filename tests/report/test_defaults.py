@@ -9,10 +9,10 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 
-from prefect_hpo.flows.plans import defaults
+from prefect_hpo.core.errors import SearchError
+from prefect_hpo.engine.kinds import defaults
 from prefect_hpo.registry.challenger import score_challenger
 from prefect_hpo.registry.packaging import FittedModel
-from prefect_hpo.study.errors import SearchError
 
 ROWS = load_diabetes(as_frame=True).frame
 
@@ -23,11 +23,11 @@ def plan(shared_home):
 
 
 def compared(plan, alpha, call):
-    table, split = plan.table, plan.table.folds.split
+    table = plan.table
     winner = FittedModel.load(plan.work.fit_once("Ridge", {"alpha": alpha})).predictor
-    challenger = score_challenger(winner, table.metric, split, table.rows, [0.5], [0.0])
+    challenger = score_challenger(winner, table)
     result = SimpleNamespace(seconds=0, rivals=[], default_score=None, defaults_note=None)
-    pool, model = SimpleNamespace(call=call), plan.models.models["Ridge"]
+    pool, model = SimpleNamespace(call=call), plan.work.models.models["Ridge"]
     defaults.DefaultsFit(table, pool, model, {"alpha": alpha}).add_to(result, challenger)
     return result, challenger.holdout
 
@@ -39,9 +39,7 @@ def test_the_defaults_score_as_in_scikit_learn_and_the_lead_is_paired(plan, monk
     plain.fit(x.iloc[split.search], ROWS.target[split.search])
     expected = r2_score(ROWS.target[split.holdout], plain.predict(x.iloc[split.holdout]))
 
-    result, ours = compared(
-        plan, 0.05, lambda name, *given, **limits: getattr(plan.work, name)(*given)
-    )
+    result, ours = compared(plan, 0.05, lambda function, limit: function(plan.work))
 
     (rival,) = result.rivals
     assert rival["score"] == result.default_score == pytest.approx(expected)

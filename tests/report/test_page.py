@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from sklearn.metrics import confusion_matrix
 
-from prefect_hpo.study.jobs import Result
-from prefect_hpo.study.problem import Resource
-from prefect_hpo.study.text import Table
-from prefect_hpo.tracking.report import holdout
-from prefect_hpo.tracking.report.importance import importances
-from prefect_hpo.tracking.report.page import as_html
-from prefect_hpo.tracking.report.plots import progress
-from prefect_hpo.tracking.report.retunes import Retune
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Resource
+from prefect_hpo.core.text import Table
+from prefect_hpo.report import holdout
+from prefect_hpo.report.importance import importances
+from prefect_hpo.report.page import as_html
+from prefect_hpo.report.plots import progress
+from prefect_hpo.report.retunes import Retune
 
 COMMON = {"Progress", "Parameter importance", "Slices", "Parallel coordinates"}
 EPOCHS = {"resource": Resource("iterations", 1, 27)}

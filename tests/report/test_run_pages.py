@@ -12,14 +12,14 @@ from playwright.sync_api import expect, sync_playwright
 from prefect.client.schemas.filters import ArtifactFilter
 
 from prefect_hpo import minimize, tune
-from prefect_hpo.flows.plans import defaults
-from prefect_hpo.flows.reviewing import run_page
-from prefect_hpo.flows.reviewing.summary import as_text
-from prefect_hpo.flows.servers import links
-from prefect_hpo.flows.servers.mlflow_server import mlflow_ui
-from prefect_hpo.study.text import artifact_key
-from prefect_hpo.tracking.report import page as report_page
-from prefect_hpo.tracking.report.retunes import latest_search
+from prefect_hpo.core.text import artifact_key
+from prefect_hpo.deployments import run_page
+from prefect_hpo.deployments.servers.mlflow_server import mlflow_ui
+from prefect_hpo.engine.kinds import defaults
+from prefect_hpo.report import links
+from prefect_hpo.report import page as report_page
+from prefect_hpo.report.retunes import latest_search
+from prefect_hpo.report.summary import as_text
 
 LEAK = "<b>x</b> *y* $z$ [a](b) &lt; :smile: a|b"
 LABEL = "<i>$gone$"

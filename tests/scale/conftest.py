@@ -1,7 +1,7 @@
 import pytest
 from cluster_helpers import Cluster
 
-from prefect_hpo.training.cluster.connection import connect
+from prefect_hpo.workers.cluster.connection import connect
 
 
 @pytest.fixture(scope="session")

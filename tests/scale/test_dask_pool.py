@@ -12,17 +12,16 @@ import pytest
 from cluster_helpers import Cluster
 from fault_helpers import eventually
 
+from benchmarks.planning import plan_of
 from prefect_hpo import InputError, SearchError
-from prefect_hpo.flows.servers.embedded_server import is_alive
-from prefect_hpo.flows.strategy_flows import make_plan
-from prefect_hpo.study.jobs import Job, Result
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.deployments.servers.embedded_server import is_alive
 from prefect_hpo.study.loading import load_function_study
 from prefect_hpo.study.space_spec import parse_space
-from prefect_hpo.training.cluster import connection, member
-from prefect_hpo.training.cluster.pool import DaskPool
 from prefect_hpo.training.function_work import FunctionWork
-from prefect_hpo.training.snapshot import save_snapshot
-from prefect_hpo.training.worker import SNAPSHOT
+from prefect_hpo.workers.cluster import connection, member
+from prefect_hpo.workers.cluster.pool import DaskPool
+from prefect_hpo.workers.work_file import save_work
 
 SPACE = {"x": ["well", "crash", "greedy", "hang", "fatal"]}
 
@@ -40,7 +39,7 @@ def snapshot(folder):
             time.sleep(600)
         return {"value": len(held), "pid": os.getpid()}
 
-    save_snapshot([FunctionWork(objective, parse_space(SPACE))], folder / SNAPSHOT)
+    save_work(FunctionWork(objective, parse_space(SPACE)), folder, sys.path)
 
 
 @contextmanager
@@ -108,8 +107,8 @@ def test_a_crash_or_a_limit_costs_one_trial(cluster, dask_client, tmp_path, monk
 
 COORDINATOR = """
 import pathlib, sys
-from prefect_hpo.study.jobs import Job
-from prefect_hpo.training.cluster.pool import DaskPool
+from prefect_hpo.core.jobs import Job
+from prefect_hpo.workers.cluster.pool import DaskPool
 DaskPool(pathlib.Path(sys.argv[1]), sys.argv[2], {}).fit(Job(0, 0, {"x": "hang"}), lambda s: None)
 """
 
@@ -133,7 +132,7 @@ def test_a_job_that_kills_workers_fails_but_a_lost_scheduler_fails_none(tmp_path
         monkeypatch.setattr(connection, "CONNECT_SECONDS", 3)
         with pool_on(cluster.address, tmp_path) as pool:
             with monkeypatch.context() as patch:
-                patch.setattr("prefect_hpo.training.cluster.pool.MOST_LOSSES", 1)
+                patch.setattr("prefect_hpo.workers.cluster.pool.MOST_LOSSES", 1)
                 assert "were lost while they ran this job" in fit(pool, "fatal").error
             assert pool.capacity == 0
             running = threads.submit(fit, pool, "hang")
@@ -176,7 +175,7 @@ def test_unfit_workers_are_refused(cluster, dask_client, tmp_path, package, foun
 
 
 def plan_on(address):
-    return make_plan(load_function_study(lambda params: 0, space=SPACE, cluster=address))
+    return plan_of(load_function_study(lambda params: 0, space=SPACE, cluster=address))
 
 
 def test_a_cluster_that_cannot_be_used_is_bad_input(shared_home, monkeypatch):

@@ -11,8 +11,8 @@ from fault_helpers import eventually, journals
 from helpers import churn_table, trial_runs
 
 from prefect_hpo import minimize, resume, tune
-from prefect_hpo.study.jobs import Asked, Scored
-from prefect_hpo.tasks import steps
+from prefect_hpo.core.jobs import Asked, Scored
+from prefect_hpo.tasks.loop import TaskSteps
 from prefect_hpo.tracking.journal import read_journal
 
 # The lasting worker's first job waits for the kill, so the other worker must be used at once.
@@ -146,7 +146,7 @@ def test_a_stopped_search_resumes_on_a_cluster(cluster, dask_client, name, monke
         raise RuntimeError("stopped")
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="stopped"):
-        patch.setattr(steps.TaskSteps, "prune", stop)
+        patch.setattr(TaskSteps, "prune", stop)
         minimize(where, {"x": [3, 2, 1]}, name=name, strategy="grid", workers=1, progress=False)
     result = resume(name, cluster=cluster.address, progress=False)
     assert (result.best_value, result.trials["complete"]) == (-1, 3)

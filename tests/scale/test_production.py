@@ -20,7 +20,7 @@ from scheduling_helpers import (
 )
 from sqlalchemy import NullPool, create_engine, make_url, text
 
-from prefect_hpo.flows.servers.embedded_server import wait_until_healthy
+from prefect_hpo.deployments.servers.embedded_server import wait_until_healthy
 
 SERVER = os.environ.get("HPO_TEST_POSTGRES_URL")
 pytestmark = pytest.mark.skipif(

@@ -1,23 +1,22 @@
 import pytest
+from helpers import churn_table
 from prefect.task_runners import ProcessPoolTaskRunner, ThreadPoolTaskRunner
 
 from prefect_hpo import InputError
-from prefect_hpo.flows.servers.prefect_server import prefect_api, wait_for_api
-from prefect_hpo.flows.session import open_session
-from prefect_hpo.flows.strategy_flows import make_plan, strategy_flow
-from prefect_hpo.study.loading import load_function_study
+from prefect_hpo.deployments.servers.prefect_server import prefect_api, wait_for_api
+from prefect_hpo.flows.strategies import strategy_flow
 
 
-def test_a_process_pool_is_refused_and_one_thread_works(name):
-    study = load_function_study(
-        lambda params: params["x"], space={"x": [3, 1, 2]}, name=name, strategy="grid", workers=2
-    )
+def test_a_process_pool_is_refused_and_one_thread_works(name, tmp_path):
+    data = {"source": "unread.csv", "target": "churn"}
+    study = {"name": name, "data": data, "model": "linear", "register": False, "workers": 2}
     on_processes = strategy_flow("grid").with_options(task_runner=ProcessPoolTaskRunner(1))
     on_one_thread = strategy_flow("grid").with_options(task_runner=ThreadPoolTaskRunner(1))
+    churn_table().to_csv(path := tmp_path / "churn.csv", index=False)
     with prefect_api():
         wait_for_api()
         with pytest.raises(InputError, match=r"cannot run on ProcessPoolTaskRunner.*`cluster`"):
-            on_processes({"name": name, "data": {"source": "unread.csv", "target": "y"}})
-        with open_session(make_plan(study)) as session:
-            result = on_one_thread(session)
-    assert (result.best_value, result.trials["complete"]) == (1, 3)
+            on_processes(study)
+        data["source"] = str(path)
+        result = on_one_thread({**study, "space": {"C": [1e-6, 1.0, 1e-5]}, "metric": "accuracy"})
+    assert (result.best_params, result.trials["complete"]) == ({"C": 1.0}, 3)

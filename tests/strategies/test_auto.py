@@ -9,6 +9,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
 
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Guidance, Prior, Problem, Resource
+from prefect_hpo.core.space import params_key
 from prefect_hpo.hpo_strategies import contract
 from prefect_hpo.hpo_strategies.automatic.auto import Auto
 from prefect_hpo.hpo_strategies.automatic.budgets import on_one_scale
@@ -21,10 +25,6 @@ from prefect_hpo.hpo_strategies.history import Evidence
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.errors import InputError
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Guidance, Lessons, Problem, Resource
-from prefect_hpo.study.space import params_key
 from prefect_hpo.study.space_spec import parse_space
 
 UNIT = {"low": 0.0, "high": 1.0}
@@ -48,7 +48,7 @@ def lessons(optima, log_cost=lambda params: 0.0):
     """Other tables, each a bowl around its own optimum."""
     grid = [{"x": x, "y": y} for x in np.linspace(0, 1, 6) for y in np.linspace(0, 1, 6)]
     losses = [[distance(each, optimum) for each in grid] for optimum in optima]
-    return Lessons(grid, losses, [log_cost(each) for each in grid])
+    return Prior(grid, losses, [log_cost(each) for each in grid])
 
 
 def racing(truth, seconds=lambda params: 1.0):
@@ -86,7 +86,7 @@ def test_it_finds_the_minimum_of_branin():
         return Result(valley**2 + 10 * (1 - 1 / (8 * math.pi)) * math.cos(a) + 10)
 
     ledgers = [search(Problem(PLANE, seed, 40), branin).ledger for seed in range(3)]
-    assert median(each.outcome(each.leader).loss for each in ledgers) < 0.397887 + 0.02
+    assert median(each.result_of(each.leader).loss for each in ledgers) < 0.397887 + 0.02
 
 
 def test_racing_saves_folds_and_only_a_whole_trial_wins():
@@ -189,7 +189,7 @@ def test_measured_seconds_correct_the_cost_that_other_tables_showed():
 def test_of_two_equally_good_regions_it_prefers_the_cheaper():
     def typical_y(slope):
         known = lessons([(0.3, None), (0.4, None)], lambda params: slope * params["y"])
-        problem = Problem(PLANE, trials=10, guidance=Guidance(lessons=(known,)))
+        problem = Problem(PLANE, trials=10, guidance=Guidance(priors=(known,)))
         ledger = search(problem, lambda job: Result((job.params["x"] - 0.3) ** 2)).ledger
         return median(trial.params["y"] for trial in ledger.trials.values())
 
@@ -200,7 +200,7 @@ def best_after(trials, optimum, known=(), scale=1.0, seed=0):
     def objective(job):
         return Result(scale * (7 + distance(job.params, optimum)))
 
-    problem = Problem(PLANE, seed, trials, guidance=Guidance(lessons=known))
+    problem = Problem(PLANE, seed, trials, guidance=Guidance(priors=known))
     return search(problem, objective).ledger.ranked()[0].params
 
 
@@ -225,7 +225,7 @@ def test_the_unit_of_the_metric_changes_no_suggestion():
 
 
 def test_workers_that_start_together_try_different_regions():
-    guidance = Guidance(lessons=(lessons([(0.1, 0.85), (0.8, 0.15)]),))
+    guidance = Guidance(priors=(lessons([(0.1, 0.85), (0.8, 0.15)]),))
     strategy = make_strategy("auto", Problem(PLANE, workers=30, guidance=guidance))
     points = [PLANE.to_unit(strategy.ask().params) for _ in range(30)]
     assert pdist(points[:6]).min() > 0.1
@@ -295,7 +295,7 @@ def test_the_better_family_gets_most_trials_and_the_other_still_some():
 
 
 def test_a_replay_suggests_nothing_again_and_continues_alike(monkeypatch):
-    guidance = Guidance(({"x": 0.5, "y": 0.5},), lessons=(lessons([(0.1, 0.8), (0.7, 0.3)]),))
+    guidance = Guidance(({"x": 0.5, "y": 0.5},), priors=(lessons([(0.1, 0.8), (0.7, 0.3)]),))
     problem = Problem(PLANE, folds=FOLDS, guidance=guidance)
     whole = search(problem, racing(bowl), 80)
     suggest, calls = LocalGp.suggest, []

@@ -5,6 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Problem, Resource
 from prefect_hpo.hpo_strategies.catalog import catalog, make_strategy
 from prefect_hpo.hpo_strategies.early_stopping.bohb import Density
 from prefect_hpo.hpo_strategies.early_stopping.dehb import Member
@@ -12,9 +15,6 @@ from prefect_hpo.hpo_strategies.early_stopping.rungs import rung_budgets
 from prefect_hpo.hpo_strategies.sampler import Sampler
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.errors import InputError
-from prefect_hpo.study.jobs import Result
-from prefect_hpo.study.problem import Problem, Resource
 from prefect_hpo.study.space_spec import parse_space
 
 CUBE = parse_space({name: {"low": 0.0, "high": 1.0} for name in "xyz"})

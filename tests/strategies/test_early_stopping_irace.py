@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
 
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.jobs import Asked, Result, Told
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import params_key
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.early_stopping.offspring import Offspring
 from prefect_hpo.hpo_strategies.early_stopping.racing import friedman, worse_than_best
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.errors import InputError
-from prefect_hpo.study.jobs import Asked, Result, Told
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.space import params_key
 from prefect_hpo.study.space_spec import parse_space
 
 CUBE = parse_space({name: {"low": 0.0, "high": 1.0} for name in "wxyz"})

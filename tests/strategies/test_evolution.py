@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Precedent, Problem, Resource
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.contract import MIXED
 from prefect_hpo.hpo_strategies.evolution.operators import rand_1_bin
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.jobs import Result
-from prefect_hpo.study.problem import Precedent, Problem, Resource
 from prefect_hpo.study.space_spec import parse_space
 
 SAMPLERS = ["genetic", "differential_evolution", "cma_es", "lineage"]

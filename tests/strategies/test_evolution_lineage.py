@@ -3,13 +3,13 @@ import math
 import numpy as np
 import pytest
 
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Problem, Resource
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.evolution.diversity import distinct_best
 from prefect_hpo.hpo_strategies.evolution.mutation import Mutation
 from prefect_hpo.hpo_strategies.evolution.tables import params_table
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.jobs import Result
-from prefect_hpo.study.problem import Problem, Resource
 from prefect_hpo.study.space_spec import parse_space
 
 PLANE = parse_space({"x": {"low": -5.0, "high": 10.0}, "y": {"low": 0.0, "high": 15.0}})

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Problem, Resource
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.contract import MIXED
 from prefect_hpo.hpo_strategies.evolution.perturbation import perturb
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.errors import InputError
-from prefect_hpo.study.jobs import Result
-from prefect_hpo.study.problem import Problem, Resource
 from prefect_hpo.study.space_spec import parse_space
 
 RATE = parse_space({"rate": {"low": 0.01, "high": 1.0, "log": True}})
@@ -62,13 +62,13 @@ def test_beats_every_fixed_rate_with_a_schedule_that_replays(seed):
     fixed = min(CURVATURES @ descend(UNTRAINED, r, EPOCHS) for r in np.geomspace(0.01, 1, 100))
     strategy, ledger = searched(sgd(), seed=seed, workers=3)
     winner = ledger.ranked()[0]
-    assert ledger.outcome(winner).loss < 0.5 * fixed
+    assert ledger.result_of(winner).loss < 0.5 * fixed
 
     error, done, stages = UNTRAINED, 0, []
     for params, until in ledger.schedule(winner):
         stages.append(f"| {done + 1} | {until} | {params['rate']:.5g} |")
         error, done = descend(error, params["rate"], until - done), until
-    assert CURVATURES @ error == pytest.approx(ledger.outcome(winner).loss)
+    assert CURVATURES @ error == pytest.approx(ledger.result_of(winner).loss)
     lines = strategy.findings()["Schedule of the best member"].splitlines()[2:]
     assert all(line.endswith(stage) for line, stage in zip(lines, stages, strict=True))
 

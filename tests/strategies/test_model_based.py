@@ -7,16 +7,16 @@ import numpy as np
 import optuna
 import pytest
 
-from prefect_hpo.hpo_strategies.catalog import make_sampler, make_strategy
-from prefect_hpo.hpo_strategies.model_based import STRATEGIES
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Precedent, Problem, Resource
+from prefect_hpo.hpo_strategies.catalog import catalog, make_sampler, make_strategy
 from prefect_hpo.hpo_strategies.model_based.pooling import pooled_evidence
 from prefect_hpo.hpo_strategies.model_based.rbf import FIRST_RADIUS, Descent, trace_descent
 from prefect_hpo.hpo_strategies.model_based.tpe import Tpe
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.jobs import Result
-from prefect_hpo.study.problem import Precedent, Problem, Resource
 from prefect_hpo.study.space_spec import parse_space
 
+STRATEGIES = [each.name for each in catalog().values() if each.family == "model based"]
 UNIT = {"low": 0.0, "high": 1.0}
 SQUARE = parse_space({"x": UNIT, "y": UNIT})
 MIXED = parse_space(

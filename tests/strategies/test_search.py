@@ -3,12 +3,12 @@ import itertools
 import pytest
 from sklearn.model_selection import ParameterGrid
 
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Problem, Resource
+from prefect_hpo.core.space import params_key
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.jobs import Result
-from prefect_hpo.study.problem import Problem, Resource
-from prefect_hpo.study.space import params_key
 from prefect_hpo.study.space_spec import parse_space
 
 LINE = parse_space({"x": {"low": 0.0, "high": 1.0}})

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from prefect_hpo import InputError
-from prefect_hpo.study.space import params_key
+from prefect_hpo.core.space import params_key
 from prefect_hpo.study.space_spec import parse_space
 
 MIXED = parse_space(

@@ -1,9 +1,9 @@
 import pytest
 
+from benchmarks.planning import header_of, plan_of
 from prefect_hpo import SearchError
-from prefect_hpo.flows.strategy_flows import make_plan
+from prefect_hpo.core.jobs import Result
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.jobs import Result
 from prefect_hpo.study.loading import load_function_study
 from prefect_hpo.tracking.journal import Journal, first_line, read_journal
 
@@ -14,9 +14,11 @@ def written(tmp_path, name):
     study = load_function_study(
         lambda params, budget: 0, space=space, name=name, strategy="asha", trials=30, workers=3
     )
-    plan = make_plan(study)
-    done = Simulation(plan.strategy, lambda job: Result(job.params["y"], curve=((1, 0.5),))).run()
-    (tmp_path / "journal.jsonl").write_bytes(first_line(plan.header()))
+    plan = plan_of(study)
+    done = Simulation(
+        plan.new_strategy(), lambda job: Result(job.params["y"], curve=((1, 0.5),))
+    ).run()
+    (tmp_path / "journal.jsonl").write_bytes(first_line(header_of(plan)))
     with Journal(tmp_path / "journal.jsonl") as journal:
         for event in done.events:
             journal.append(event)

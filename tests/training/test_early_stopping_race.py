@@ -17,18 +17,18 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import gen_batches
 
+from prefect_hpo.core.jobs import Job
+from prefect_hpo.core.problem import Problem, Resource
+from prefect_hpo.data.prepared import check_table, split_table
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.study.jobs import Job
 from prefect_hpo.study.presets import PRESETS
-from prefect_hpo.study.problem import Problem, Resource
 from prefect_hpo.study.schema import Study
-from prefect_hpo.tasks.table import PreparedTable
 from prefect_hpo.training import guidance as guidance_module
 from prefect_hpo.training.counts import is_over
 from prefect_hpo.training.fitting import TrainingRows, batch_size
 from prefect_hpo.training.guidance import prepare_races
-from prefect_hpo.training.lessons import read_prior
+from prefect_hpo.training.prior import read_prior
 from prefect_hpo.training.table_work import TableWork
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -46,7 +46,9 @@ def prepared(model, task="binary", measures=(), data=None, **settings):
     if data:
         rows["extra"] = np.arange(len(rows)) + 1.0
     data = {"source": rows, "target": "y", **(data or {})}
-    table = PreparedTable(Study(name="race", data=data, model=model, cv=3, **settings), rows)
+    table = split_table(
+        check_table(Study(name="race", data=data, model=model, cv=3, **settings), rows)
+    )
     return table, *prepare_races(table.metric, table.folds, table.models, measures)
 
 
@@ -169,7 +171,7 @@ def test_a_search_over_several_models_refits_its_winner_with_the_chosen_count():
     assert ledger.counts["pruned"] > 3
     assert best.params["model"] == "hist_gradient_boosting"
     assert ledger.schedule(best) == [(best.params, 1)]
-    assert plain(table, best.params).loss == pytest.approx(ledger.outcome(best).loss)
+    assert plain(table, best.params).loss == pytest.approx(ledger.result_of(best).loss)
 
 
 def test_the_forest_preset_is_ranked_with_few_trees_and_finished_with_many():
@@ -191,7 +193,7 @@ def test_a_forest_keeps_more_trees_where_a_class_without_votes_costs_dearly(metr
 @pytest.mark.parametrize("model", sorted(PRESETS.keys() - {"linear", "knn"}))
 def test_the_shipped_lessons_span_their_preset(model, task):
     table, _, guidance = prepared(model, task)
-    space, (lessons,) = table.models.space, guidance.lessons
+    space, (lessons,) = table.models.space, guidance.priors
     assert all(space.contains(each) for each in lessons.configurations)
     assert np.shape(lessons.losses)[1] == len(lessons.configurations) == len(lessons.log_costs)
     spans = np.ptp([space.to_unit(each) for each in lessons.configurations], axis=0)
@@ -202,20 +204,20 @@ def test_lessons_follow_a_model_into_a_pipeline_unless_they_know_none_of_its_spa
     model = make_pipeline(StandardScaler(), HistGradientBoostingClassifier())
     rate, depth = (f"histgradientboostingclassifier__{n}" for n in ("learning_rate", "max_depth"))
     depths = {"low": 2, "high": 8}
-    (lessons,) = prepared(model, space={rate: RATE, depth: depths})[2].lessons
+    (lessons,) = prepared(model, space={rate: RATE, depth: depths})[2].priors
     assert len({each[rate] for each in lessons.configurations}) > 10
-    assert not prepared(model, space={depth: depths})[2].lessons
+    assert not prepared(model, space={depth: depths})[2].priors
 
 
 def test_lessons_move_to_the_nearest_of_a_list_and_keep_out_of_a_far_space():
     space = {"C": [0.01, 0.1, 1, 10, 100, 1000], "gamma": ["scale", 0.001, 0.01, 0.1, 1.0]}
-    (lessons,) = prepared("svm", space=space)[2].lessons
+    (lessons,) = prepared("svm", space=space)[2].priors
     prior = read_prior("svm")
     assert lessons.losses == prior["losses"]
     for own, learned in zip(lessons.configurations, prior["configurations"], strict=True):
         assert abs(np.log10(own["C"] / learned["C"])) <= 0.5
         assert abs(np.log10(own["gamma"] * 6 / learned["gamma"])) <= 0.5
-    assert not prepared("svm", space={"C": {"low": 1e4, "high": 1e8, "log": True}})[2].lessons
+    assert not prepared("svm", space={"C": {"low": 1e4, "high": 1e8, "log": True}})[2].priors
 
 
 def test_only_the_defaults_under_auto_may_outlast_another_workers_trial():

@@ -7,8 +7,8 @@ import optuna
 from optuna import pruners, samplers
 
 from benchmarks.strategies.peers.trainer import Trainer
-from prefect_hpo.study.dimensions import Choice
-from prefect_hpo.study.space import Params, Space
+from prefect_hpo.core.dimensions import Choice
+from prefect_hpo.core.space import Params, Space
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from benchmarks.strategies.problems import Benchmark
+from prefect_hpo.core.jobs import Job
+from prefect_hpo.core.space import Params
 from prefect_hpo.hpo_strategies.early_stopping.rungs import rung_budgets
-from prefect_hpo.study.jobs import Job
-from prefect_hpo.study.space import Params
 
 
 class Spent(BaseException):

@@ -3,7 +3,7 @@
 import tempfile
 
 from benchmarks.strategies.peers.trainer import Trainer
-from prefect_hpo.study.space import params_key
+from prefect_hpo.core.space import params_key
 
 
 def scipy_de(trainer: Trainer) -> None:

@@ -35,10 +35,10 @@ def compare(
         raise BadParameter(
             "Name a .png, .svg or .pdf file in a folder that exists.", param_hint="--plot"
         )
-    from prefect_hpo.flows import comparison
+    from prefect_hpo import api
 
     with redirect_stdout(sys.stderr):
-        result = comparison.compare(
+        result = api.compare(
             source,
             [name.strip() for each in strategies for name in each.split(",")],
             seeds=seeds,

@@ -18,8 +18,8 @@ def deploy(
     ] = False,
 ) -> None:
     """Create or update a deployment of each study on a work pool."""
-    from prefect_hpo.flows.scheduling.deploying import deploy_studies
-    from prefect_hpo.flows.servers.prefect_server import configured_ui_url
+    from prefect_hpo.deployments.deploying import deploy_studies
+    from prefect_hpo.deployments.servers.prefect_server import configured_ui_url
 
     made = deploy_studies(studies, pool, shared_disk=shared_disk, reads_data=not no_data_check)
     for study, deployment_id in made:

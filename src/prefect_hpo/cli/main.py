@@ -64,7 +64,7 @@ def main() -> None:
     try:
         app()
     except Exception as error:
-        from prefect_hpo.study.errors import InputError, SearchError
+        from prefect_hpo.core.errors import InputError, SearchError
 
         if os.environ.get("PREFECT_HPO_TRACEBACK"):
             raise

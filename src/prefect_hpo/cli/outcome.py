@@ -45,10 +45,10 @@ def outcome(
 
     Options override the outcome file.
     """
+    from prefect_hpo.api import launch
     from prefect_hpo.data.writing import write_csv
-    from prefect_hpo.flows.api import run_study
-    from prefect_hpo.flows.outcomes.outcome_result import OutcomeResult
-    from prefect_hpo.flows.reviewing.summary import as_text
+    from prefect_hpo.report.outcome_result import OutcomeResult
+    from prefect_hpo.report.summary import as_text
     from prefect_hpo.study.outcome import load_outcome
 
     with redirect_stdout(sys.stderr):
@@ -73,7 +73,7 @@ def outcome(
         )
         if output is not None:
             _check_output(output, [Path(source), Path(study.folder, str(study.objective.source))])
-        result = run_study(study, progress=True)
+        result = launch(study, progress=True)
     assert isinstance(result, OutcomeResult)
     print(result.to_json() if as_json else f"\n{as_text(result)}")
     if output is not None:

@@ -18,15 +18,17 @@ def predict(
     read: options.Read = None,
 ) -> None:
     """Write the champion's predictions as CSV, one for each row."""
+    from prefect_hpo.core.errors import InputError
     from prefect_hpo.data.writing import write_csv
     from prefect_hpo.registry.predicting import predict_table
     from prefect_hpo.registry.versions import Registry
-    from prefect_hpo.study.errors import InputError
     from prefect_hpo.study.sources import ReadOptions
-    from prefect_hpo.tracking.store import connect
+    from prefect_hpo.tracking.store import connect, own_mlflow_settings
 
     if output is not None and output.resolve() == Path(table).resolve():
         raise InputError("--output would overwrite the table. Name another file.")
     settings = ReadOptions.parse(options.read_settings(read) or {}, "--read")
-    predictions = predict_table(Registry(connect(), name), version, table, settings, proba=proba)
+    with own_mlflow_settings():
+        registry = Registry(connect(), name)
+        predictions = predict_table(registry, version, table, settings, proba=proba)
     write_csv(predictions, output or sys.stdout)

@@ -12,6 +12,6 @@ def promote(
     version: Annotated[str, Argument(metavar="VERSION", help="A number, or `challenger`.")],
 ) -> None:
     """Make a version the champion, whatever the gate said, and end any pin."""
-    from prefect_hpo.flows import aliases
+    from prefect_hpo import api
 
-    print(f"Version {aliases.promote(name, version)} is the champion of {name}.")
+    print(f"Version {api.promote(name, version)} is the champion of {name}.")

@@ -23,9 +23,9 @@ def resume(
     as_json: options.AsJson = False,
 ) -> None:
     """Continue a search that was stopped or could not finish."""
-    from prefect_hpo.flows.recovery.resuming import resume_study
-    from prefect_hpo.flows.reviewing.summary import as_text
+    from prefect_hpo.api import relaunch
+    from prefect_hpo.report.summary import as_text
 
     with redirect_stdout(sys.stderr):
-        result = resume_study(study, run, True, {"cluster": cluster})
+        result = relaunch(study, run, True, {"cluster": cluster})
     print(result.to_json() if as_json else f"\n{as_text(result)}")

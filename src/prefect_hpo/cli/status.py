@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from prefect_hpo.cli import options
 
 if TYPE_CHECKING:
-    from prefect_hpo.flows.scheduling.standing import Status, StudyRun
+    from prefect_hpo.deployments.status import Status, StudyRun
 
 
 def status(name: options.Name, as_json: options.AsJson = False) -> None:
     """Show a study's champion, its latest runs and its next one."""
-    from prefect_hpo.flows.scheduling import standing
+    from prefect_hpo.deployments.status import status as read_status
 
-    found = standing.status(name)
+    found = read_status(name)
     print(found.to_json() if as_json else as_text(found))
 
 

@@ -40,8 +40,8 @@ def tune(
 
     Options override the study file.
     """
-    from prefect_hpo.flows import api
-    from prefect_hpo.flows.reviewing.summary import as_text
+    from prefect_hpo import api
+    from prefect_hpo.report.summary import as_text
     from prefect_hpo.study.loading import load_study
 
     # A user's own modules may print, and standard output is for the result alone.
@@ -65,5 +65,5 @@ def tune(
             alternatives=alternatives,
             read=options.read_settings(read),
         )
-        result = api.run_study(study, progress=True, if_changed=if_changed)
+        result = api.launch(study, True, if_changed=if_changed)
     print(result.to_json() if as_json else f"\n{as_text(result)}")

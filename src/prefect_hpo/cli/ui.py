@@ -14,16 +14,16 @@ def ui(
     mlflow_port: Annotated[int | None, Option(help=_PORT.format(5000))] = None,
 ) -> None:
     """Serve Prefect's and MLflow's pages until Ctrl-C."""
-    from prefect_hpo.flows.servers import links
-    from prefect_hpo.flows.servers.embedded_server import EmbeddedServer
-    from prefect_hpo.flows.servers.mlflow_server import mlflow_ui
-    from prefect_hpo.flows.servers.prefect_server import configured_ui_url
-    from prefect_hpo.tracking.report.retunes import latest_search
-    from prefect_hpo.tracking.store import connect, public_uri
+    from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer
+    from prefect_hpo.deployments.servers.mlflow_server import mlflow_ui
+    from prefect_hpo.deployments.servers.prefect_server import configured_ui_url
+    from prefect_hpo.report import links
+    from prefect_hpo.report.retunes import latest_search
+    from prefect_hpo.tracking.store import connect, own_mlflow_settings, public_uri
 
     given = {"prefect": prefect_port, "mlflow": mlflow_port}
     ports = links.ui_ports() | {name: port for name, port in given.items() if port is not None}
-    with suppress(KeyboardInterrupt), ExitStack() as servers:
+    with suppress(KeyboardInterrupt), own_mlflow_settings(), ExitStack() as servers:
         embedded = None
         if (prefect_url := configured_ui_url()) is None:
             embedded = EmbeddedServer(full=True, port=ports["prefect"])

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.data.columns import Schema, conform, describe, find_column
 from prefect_hpo.data.identity import hash_rows
 from prefect_hpo.data.target import Target, read_target
-from prefect_hpo.study.errors import InputError, unknown
 from prefect_hpo.study.schema import DataSpec
 
 LEAST_ROWS = 20

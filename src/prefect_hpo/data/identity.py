@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.columns import as_text, conform, describe, find_column
-from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.schema import DataSpec
 
 _GAP = np.uint64(0x9E3779B97F4A7C15)

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from prefect_hpo.data.scoring import Predictions
-
 
 def _area_under_curve(truth: Any, scores: Any) -> float:
     positive, scores = truth == 1, scores.reshape(len(truth), -1)[:, -1]
@@ -33,7 +31,7 @@ def _explained(truth: Any, guess: Any) -> float:
 
 
 _ANY_CLASSES = {"accuracy": lambda t, g: np.mean(t == g), "neg_log_loss": _log_likelihood}
-_FORMULAS: dict[str, dict[str, Callable[[Any, Any], Any]]] = {
+QUICK_FORMULAS: dict[str, dict[str, Callable[[Any, Any], Any]]] = {
     "binary": {**_ANY_CLASSES, "roc_auc": _area_under_curve},
     "multiclass": _ANY_CLASSES,
     "regression": {
@@ -43,14 +41,3 @@ _FORMULAS: dict[str, dict[str, Callable[[Any, Any], Any]]] = {
         "r2": _explained,
     },
 }
-
-
-def quick_score(predictions: Predictions, sample: Any = slice(None)) -> float:
-    """The same as `predictions.score(sample)`, to which other metrics and weighted rows go."""
-    metric, target = predictions.metric, predictions.metric.dataset.target
-    formula = _FORMULAS[target.task].get(metric.name)
-    if formula is None or not metric.named or metric.dataset.weights is not None:
-        return predictions.score(sample)
-    method = next(each for each in metric.methods if predictions.predictor.offers(each))
-    truth = target.values[predictions.rows[sample]]
-    return float(formula(truth, predictions.output(method)[sample]))

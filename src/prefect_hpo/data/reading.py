@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
+from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.data.tables import dates
 from prefect_hpo.data.tables.conversion import Converter
 from prefect_hpo.data.tables.credentials import Address
@@ -17,7 +18,7 @@ from prefect_hpo.data.tables.fetching import call_function, fetch_files, run_que
 from prefect_hpo.data.tables.formats import Sheet, open_file, refuse_options
 from prefect_hpo.data.tables.spelling import name_key
 from prefect_hpo.data.tables.stored import blank_out, clean_names, from_arrow, tidy
-from prefect_hpo.study.errors import InputError, unknown
+from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.sources import ReadOptions, SqlSource, describe, has_inline_secret
 
 __all__ = ["describe", "has_inline_secret", "read_table"]
@@ -33,12 +34,14 @@ def read_table(
     folder: str = ".",
     as_text: Collection[str] = (),
     secret: Callable[[str], str] | None = None,
+    code: LocalCode | None = None,
 ) -> pd.DataFrame:
     """The table, with unique text column names and a fresh index.
 
     Each column holds numbers, dates, booleans or text. Relative paths start at `folder`. Columns
     named in `as_text`, in any case, are not converted from text; names that the table lacks are
-    ignored. `secret` gives the value of `${secret:name}` in an address.
+    ignored. `secret` gives the value of `${secret:name}` in an address. `code` has the study's
+    modules, by default those in `folder`.
     """
     options = options or ReadOptions()
     start = Path(folder).expanduser().absolute()
@@ -48,7 +51,8 @@ def read_table(
     elif not isinstance(source, str | os.PathLike):
         table = _read_frame(source, options, "data.source")
     elif FUNCTION.fullmatch(str(source)) and not (start / source).exists():
-        table = _read_frame(call_function(str(source), start), options, f"The result of {name}")
+        frame = call_function(str(source), code or LocalCode(start))
+        table = _read_frame(frame, options, f"The result of {name}")
     else:
         files = fetch_files(Address(str(source), secret), name, start)
         sheets = {label: open_file(data, label, options) for label, data in files}

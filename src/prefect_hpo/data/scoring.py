@@ -1,7 +1,6 @@
 """Scores predictions with a scikit-learn scorer, predicting once however often it scores."""
 
 import inspect
-import warnings
 from collections.abc import Callable
 from copy import copy
 from functools import cache
@@ -13,22 +12,24 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import get_tags
 
+from prefect_hpo.core.errors import unknown
+from prefect_hpo.core.process import ignoring_warnings
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.quick_scores import QUICK_FORMULAS
 from prefect_hpo.data.splits import Rows
-from prefect_hpo.study.errors import unknown
-from prefect_hpo.study.loading import import_object
+from prefect_hpo.study.local_code import LocalCode
 
 RESPONSES = ("predict", "predict_proba", "decision_function")
 _NEED_ALL_LABELS = ("neg_log_loss", "d2_log_loss_score", "top_k_accuracy")
 
 
-def resolve_metric(spec: Any, folder: str) -> Any:
+def resolve_metric(spec: Any, code: LocalCode) -> Any:
     """A scorer's name, checked, or the scorer that an import path names."""
     if spec is None or callable(spec) or spec in get_scorer_names():
         return spec
     if isinstance(spec, str) and {".", ":"} & set(spec):
-        return import_object(spec, folder)
+        return code.load(spec)
     raise unknown("metric", spec, get_scorer_names())
 
 
@@ -95,9 +96,17 @@ class Predictions:
             features = data.features.iloc[rows]
             truth = truth if data.target.labels is None else data.target.labels[truth]
         weights = {} if data.weights is None else {"sample_weight": data.weights[rows]}
-        with warnings.catch_warnings(), sklearn.config_context(skip_parameter_validation=True):
-            warnings.simplefilter("ignore")
+        with ignoring_warnings(), sklearn.config_context(skip_parameter_validation=True):
             return float(metric.scorer(_Replay(self, sample, features), features, truth, **weights))
+
+    def score_of(self, sample: Any = slice(None)) -> float:
+        """The same as `score`, for scoring many times over: common metrics skip the checks."""
+        metric, target = self.metric, self.metric.dataset.target
+        formula = QUICK_FORMULAS[target.task].get(metric.name)
+        if formula is None or not metric.named or metric.dataset.weights is not None:
+            return self.score(sample)
+        method = next(each for each in metric.methods if self.predictor.offers(each))
+        return float(formula(target.values[self.rows[sample]], self.output(method)[sample]))
 
 
 class _Replay:

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.identity import mix
 from prefect_hpo.study.durations import to_seconds
-from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.schema import Study
 
 MOST_TIME_HOLDOUT_ROWS = 10_000
@@ -19,6 +19,7 @@ COMMON_ROW_COUNT = 10
 LEAST_FOLD_ROWS = 2
 
 Rows = Any
+Cut = tuple[Rows, Rows]
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,13 @@ class Split:
     gap: float = 0.0
 
 
-def split_rows(dataset: Dataset, identities: Any, study: Study) -> Split:
+def split_rows(dataset: Dataset, identities: Any, study: Study, given: Cut | None = None) -> Split:
+    """The search rows and the holdout. An inner search is `given` both, by its outer fold."""
     units = _units(dataset, identities)
     rows = np.arange(len(dataset))
     gap = _gap(study.data.gap or 0.0, dataset)
-    if study.outer_fold is not None:
-        return Split(*study.outer_fold, units, gap)
+    if given is not None:
+        return Split(*given, units, gap)
     if study.holdout == 0:
         return Split(rows, rows[:0], units, gap)
     if dataset.times is None:
@@ -113,16 +115,21 @@ def _past(dataset: Dataset, units: Any, rows: Rows, scored: Rows, gap: float) ->
 
 
 class Folds:
-    """The search rows' folds. An index past `count` is a fold of a reshuffled repeat."""
+    """The search rows' folds. An index past `count` is a fold of a reshuffled repeat.
 
-    def __init__(self, dataset: Dataset, split: Split, cv: Any, seed: int) -> None:
+    `cuts` are those that a splitter gave before, since it may never give the same again.
+    """
+
+    def __init__(
+        self, dataset: Dataset, split: Split, cv: Any, seed: int, cuts: list[Cut] | None = None
+    ) -> None:
         self.dataset, self.split, self.seed = dataset, split, seed
-        self._repeats: dict[int, list[tuple[Rows, Rows]]] = {}
+        self._repeats: dict[int, list[Cut]] = {}
         self.can_repeat = isinstance(cv, int)
         if not len(split.search):
             raise self._too_few(cv)
         if not self.can_repeat:
-            self._repeats[0] = self._from_splitter(cv, split.search)
+            self._repeats[0] = cuts or self._from_splitter(cv, split.search)
         self.count: int = cv if self.can_repeat else len(self._repeats[0])
         if len(np.unique(split.units[split.search])) < self.count and self.can_repeat:
             raise self._too_few(cv)
@@ -133,7 +140,7 @@ class Folds:
     def __iter__(self) -> Any:
         return (self[index] for index in range(self.count))
 
-    def __getitem__(self, index: int) -> tuple[Rows, Rows]:
+    def __getitem__(self, index: int) -> Cut:
         repeat, fold = divmod(index, self.count)
         if repeat not in self._repeats:
             cut = self._shuffled if self.dataset.times is None else self._forward
@@ -151,7 +158,7 @@ class Folds:
                 remedy += " If the same groups recur over time, remove data.group."
         return InputError(f"Too few {what} for a holdout and cv={cv}. {remedy}")
 
-    def _from_splitter(self, splitter: Any, rows: Rows) -> list[tuple[Rows, Rows]]:
+    def _from_splitter(self, splitter: Any, rows: Rows) -> list[Cut]:
         data = self.dataset
         if data.times is not None:
             rows = rows[np.argsort(data.times[rows], kind="stable")]
@@ -162,7 +169,7 @@ class Folds:
             raise InputError(f"The rows cannot be cut into folds: {error}") from None
         return [(rows[train], rows[scored]) for train, scored in cuts]
 
-    def _shuffled(self, rows: Rows, repeat: int) -> list[tuple[Rows, Rows]]:
+    def _shuffled(self, rows: Rows, repeat: int) -> list[Cut]:
         rng = np.random.default_rng([self.seed, repeat])
         if self.dataset.groups is not None:
             kind = GroupKFold if self.dataset.target.labels is None else StratifiedGroupKFold
@@ -175,7 +182,7 @@ class Folds:
         folds = dealt[inverse] % self.count
         return [(rows[folds != fold], rows[folds == fold]) for fold in range(self.count)]
 
-    def _forward(self, rows: Rows, repeat: int) -> list[tuple[Rows, Rows]]:
+    def _forward(self, rows: Rows, repeat: int) -> list[Cut]:
         times = self.dataset.times[rows]
         shift = np.random.default_rng([self.seed, repeat]).uniform(-0.5, 0.5) if repeat else 0.0
         shares = (np.arange(1, self.count + 1) + shift) / (self.count + 1)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.data.columns import as_text, conform, describe
-from prefect_hpo.study.errors import InputError, unknown
 from prefect_hpo.study.schema import DataSpec, Task
 
 MOST_NUMBERED_CLASSES = 20

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass
 
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Params
 from prefect_hpo.hpo_strategies.strategy import Strategy
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Params
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Request:
     last: bool | None = None
 
 
-Outcome = tuple[Job, Result]
-Plan = Generator[list[Request], list[Outcome], None]
+Finished = tuple[Job, Result]
+Plan = Generator[list[Request], list[Finished], None]
 
 
 class _Batch:
@@ -40,7 +40,7 @@ class _Batch:
         self.plan = plan
         self.queue = deque(next(plan, []))
         self.running = 0
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[Finished] = []
         self.advance()
 
     def advance(self) -> None:

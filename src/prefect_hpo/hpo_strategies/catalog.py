@@ -7,22 +7,93 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
-from prefect_hpo.hpo_strategies import (
-    automatic,
-    early_stopping,
-    evolution,
-    gradient,
-    model_based,
-    plain,
-)
-from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.core.errors import InputError, unknown
+from prefect_hpo.core.problem import Needs, Problem
+from prefect_hpo.hpo_strategies.sampler import Method, Sampler
 from prefect_hpo.hpo_strategies.strategy import FullBudget, Strategy
-from prefect_hpo.study.errors import InputError, unknown
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
 
 ENTRY_POINT_GROUP = "prefect_hpo.strategies"
 DEFAULT_STRATEGY = "auto"
+
+# By family and name: where the class lies within the family's package, and what it does.
+_BUILT_IN = {
+    "automatic": {
+        "auto": (
+            "auto:Auto",
+            "A cost-aware Gaussian process that knows other tables, and a race over folds",
+        ),
+    },
+    "plain": {
+        "manual": ("manual:Manual", "Only the configurations listed under `start`"),
+        "grid": ("grid:Grid", "Every combination once; ranges are cut into points"),
+        "random": ("random:Random", "Independent draws from the priors, or a Sobol sequence"),
+    },
+    "model_based": {
+        "tpe": ("tpe:Tpe", "Where good trials are dense and bad ones sparse, by Optuna"),
+        "gp": ("gp:Gp", "Bayesian optimisation with a Gaussian process"),
+        "forest": ("forest:Forest", "Bayesian optimisation with a forest, as in SMAC"),
+        "ensemble": (
+            "ensemble:Ensemble",
+            "A GP, a forest and networks, weighted by their accuracy",
+        ),
+        "rbf": ("rbf:Rbf", "DYCORS: a cubic interpolant, searched near the best trial"),
+        "harmonica": ("harmonica:Harmonica", "Finds the few bits that matter, and fixes them"),
+        "precedent_tree": (
+            "precedent_tree:PrecedentTree",
+            "Searches the best leaves of a tree of known results, and reports them as rules",
+        ),
+        "precedent_neural": (
+            "precedent_neural:PrecedentNeural",
+            "Descends the input gradient of networks fitted to known results",
+        ),
+    },
+    "evolution": {
+        "genetic": ("genetic:Genetic", "Crosses and mutates the best trials; suits mixed spaces"),
+        "differential_evolution": (
+            "differential:DifferentialEvolution",
+            "Steps by the differences between good trials (rand/1/bin)",
+        ),
+        "cma_es": ("cma_es:CmaEs", "Adapts a normal distribution to the shape of the good region"),
+        "lineage": ("lineage:Lineage", "Separate families climb to several distinct optima"),
+        "pbt": ("pbt:Pbt", "Population-based training: weak members copy strong ones' weights"),
+    },
+    "early_stopping": {
+        "successive_halving": (
+            "successive_halving:SuccessiveHalving",
+            "Trains many trials briefly, and the best of them for longer",
+        ),
+        "asha": ("asha:Asha", "Asynchronous successive halving: promotes as results arrive"),
+        "hyperband": (
+            "hyperband:Hyperband",
+            "Successive halving from each starting budget in turn",
+        ),
+        "bohb": ("bohb:Bohb", "Hyperband that draws new trials from the density of good ones"),
+        "dehb": ("dehb:Dehb", "Hyperband with a differential-evolution population at each budget"),
+        "irace": (
+            "irace:Irace",
+            "Races trials fold by fold, and drops those that a test finds worse",
+        ),
+    },
+    "gradient": {
+        "hypergradient": (
+            "descent:Hypergradient",
+            "Descends the validation loss in thousands of hyperparameters at once",
+        ),
+        "gradient_gp": (
+            "gradient_gp:GradientGp",
+            "Bayesian optimisation that observes gradients too",
+        ),
+        "self_tuning": (
+            "descent:SelfTuning",
+            "Learns a network's dropout and weight decay in one training run, by a hypernetwork",
+        ),
+        "darts": (
+            "descent:Darts",
+            "Learns a network's layers and activations as a softmax mixture",
+        ),
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -46,11 +117,12 @@ class Entry:
 
 @cache
 def catalog() -> dict[str, Entry]:
+    """Every strategy by name: the built-in ones, then those of installed plug-ins."""
     entries = {}
-    for package in (automatic, plain, model_based, evolution, early_stopping, gradient):
-        family = package.__name__.rpartition(".")[2].replace("_", " ")
-        for name, (path, summary) in package.STRATEGIES.items():
-            entries[name] = Entry(name, family, f"{package.__name__}.{path}", summary)
+    for family, strategies in _BUILT_IN.items():
+        for name, (path, summary) in strategies.items():
+            where = f"{__package__}.{family}.{path}"
+            entries[name] = Entry(name, family.replace("_", " "), where, summary)
     for point in entry_points(group=ENTRY_POINT_GROUP):
         summary = f"From {point.value}"
         entries.setdefault(point.name, Entry(point.name, "installed", point.value, summary))
@@ -71,9 +143,21 @@ def split_spec(spec: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     return str(options.pop("name")), options
 
 
-def needs_of(spec: str | Mapping[str, Any]) -> str:
-    """What a strategy asks of training. A sampler alone asks for whole fits."""
-    return getattr(find(split_spec(spec)[0]).load(), "needs", Strategy.needs)
+def method_of(spec: str | Mapping[str, Any] | None) -> type[Method]:
+    """The class that a study's `strategy` names, which declares what it needs."""
+    return find(split_spec(spec or DEFAULT_STRATEGY)[0]).load()
+
+
+def needs_of(spec: str | Mapping[str, Any] | None) -> Needs:
+    """What a strategy asks of training. A plug-in may spell it as the member's value."""
+    return Needs(method_of(spec).needs)
+
+
+def checked_spec(spec: str | Mapping[str, Any] | None) -> dict[str, Any]:
+    """A study's `strategy` as its name and options, once both are known to be valid."""
+    name, options = split_spec(spec or DEFAULT_STRATEGY)
+    find(name).options(options)
+    return {"name": name, **options}
 
 
 def make_strategy(spec: str | Mapping[str, Any], problem: Problem) -> Strategy:

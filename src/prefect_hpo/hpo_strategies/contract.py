@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from prefect_hpo.core.jobs import Asked, Job, Result, Told
+from prefect_hpo.core.problem import Precedent, Problem, Resource
+from prefect_hpo.core.space import Space, params_key
 from prefect_hpo.hpo_strategies.catalog import make_strategy, needs_of
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Objective, Simulation
-from prefect_hpo.study.jobs import Asked, Job, Result, Told
-from prefect_hpo.study.problem import Precedent, Problem, Resource
-from prefect_hpo.study.space import Space, params_key
 from prefect_hpo.study.space_spec import parse_space
 
 Spec = str | Mapping[str, Any]
@@ -38,7 +38,7 @@ TINY = parse_space({"kind": ["a", "b"], "degree": {"low": 1, "high": 3, "when": 
 
 
 def _problem(spec: Spec, space: Space = MIXED, **changes: Any) -> Problem:
-    high = FULL_BUDGET if needs_of(spec) in ("budgets", "checkpoints") else 1
+    high = FULL_BUDGET if needs_of(spec).partial_budgets else 1
     rng = np.random.default_rng(0)
     starts = tuple(space.sample(rng) for _ in range(3))
     problem = Problem(space, 0, 24, 1, Resource(high=high), FOLDS, starts)
@@ -160,7 +160,7 @@ def takes_precedents_objectives_and_constraints(spec: Spec) -> None:
     known = tuple(Precedent(MIXED.sample(rng), rng.random(), f"s{n % 2}") for n in range(20))
     problem = _problem(spec, precedents=known, objectives=("size",), constraints={"size": 0.8})
     ledger = _run(spec, problem).ledger
-    sizes = [ledger.outcome(trial).measures["size"] for trial in ledger.pareto_front()]
+    sizes = [ledger.result_of(trial).measures["size"] for trial in ledger.pareto_front()]
     _require(sizes and max(sizes) <= 0.8, "No trial within the constraint reached full budget.")
 
 

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.ranking import objective_values, sort_key
-from prefect_hpo.study.space import Floats, Params, params_key
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.ranking import objective_values, sort_key
+from prefect_hpo.core.space import Floats, Params, params_key
 
 MOST_PRECEDENTS = 100
 LEAST_SPREAD_BESIDE_PRECEDENTS = 0.5

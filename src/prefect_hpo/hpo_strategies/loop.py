@@ -6,8 +6,8 @@ Flows run these steps as Prefect tasks. The simulator runs them as plain functio
 from collections.abc import Callable
 from typing import Protocol
 
+from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.hpo_strategies.search import Search
-from prefect_hpo.study.jobs import Job, Result
 
 SHORT_SECONDS = 1.0
 ROUND_SECONDS = 4.0

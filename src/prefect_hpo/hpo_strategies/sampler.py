@@ -1,31 +1,49 @@
 """What to try next, apart from how long to train it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
 
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Needs, Problem
+from prefect_hpo.core.space import Params
 from prefect_hpo.hpo_strategies.history import History
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
+from prefect_hpo.study.descent import GradientPreset
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Params
 
 
-class Sampler(ABC):
-    """Suggests configurations. A subclass declares its options as a nested `Options` class.
+class Method:
+    """What a sampler or a strategy declares of itself, so that no other code knows it by name.
 
-    A replay skips `suggest` and takes the journal's configuration, unless `suggest` changes the
-    sampler's state, in which case `stateful` must be set. A sampler that is `bounded` runs out
-    of suggestions by itself, and so needs no default limit on trials or time.
+    A subclass declares its options as a nested `Options` class.
     """
 
-    stateful: ClassVar[bool] = False
+    needs: ClassVar[Needs] = Needs.FITS
     bounded: ClassVar[bool] = False
-    size: int | None = None  # The trials that a bounded sampler will run, for showing progress.
+    """It runs out of suggestions by itself, and so needs no default limit on trials or time."""
+    exhaustive: ClassVar[bool] = False
+    """It tries every point of a grid, so its results can be listed in the grid's order."""
+    starts_only: ClassVar[bool] = False
+    """It tries only the starting points, which may therefore lie outside a preset's space."""
+    gradient_presets: ClassVar[Mapping[str, GradientPreset]] = {}
+    """For a method that needs gradients, the models that give them. The first is the default."""
+    takes_bilevel: ClassVar[bool] = False
 
     class Options(Settings):
         pass
+
+
+class Sampler(Method, ABC):
+    """A source of configurations to try.
+
+    A replay skips `suggest` and takes the journal's configuration, unless `suggest` changes the
+    sampler's state, in which case `stateful` must be set.
+    """
+
+    stateful: ClassVar[bool] = False
+    size: int | None = None  # The trials that a bounded sampler will run, for showing progress.
 
     def __init__(self, problem: Problem, options: Settings) -> None:
         self.problem = problem
@@ -40,7 +58,7 @@ class Sampler(ABC):
         a few repeats a random new one is taken in its place.
         """
 
-    def observe(self, job: Job, result: Result) -> None:  # noqa: B027
+    def observe(self, job: Job, result: Result) -> None:
         """Called with every result, for samplers that keep state of their own."""
 
     def findings(self, history: History) -> dict[str, str]:

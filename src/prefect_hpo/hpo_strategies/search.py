@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from prefect_hpo.core.jobs import Asked, Ended, Event, Job, Result, Scored, Told
+from prefect_hpo.core.ledger import Ledger, Trial
 from prefect_hpo.hpo_strategies.settling import Settling
 from prefect_hpo.hpo_strategies.strategy import Strategy
-from prefect_hpo.study.jobs import Asked, Ended, Event, Job, Result, Scored, Told
-from prefect_hpo.study.ledger import Ledger, Trial
 
 EARLY_FAILURES = 10
 CLOSING_ATTEMPTS = 3
@@ -204,7 +204,7 @@ class Search:
         ledger, limits = self.ledger, self.limits
         if not self._any_succeeded and ledger.counts["failed"] >= EARLY_FAILURES:
             return "failures"
-        if ledger.leader is None or self.problem.violation(best := ledger.outcome(ledger.leader)):
+        if ledger.leader is None or self.problem.violation(best := ledger.result_of(ledger.leader)):
             return None
         if limits.target is not None and best.loss is not None and best.loss <= limits.target:
             return "target"

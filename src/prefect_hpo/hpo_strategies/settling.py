@@ -2,9 +2,9 @@
 
 from statistics import fmean, stdev
 
-from prefect_hpo.study.jobs import Job
-from prefect_hpo.study.ledger import Ledger, Trial
-from prefect_hpo.study.space import params_key
+from prefect_hpo.core.jobs import Job
+from prefect_hpo.core.ledger import Ledger, Trial
+from prefect_hpo.core.space import params_key
 
 SCREEN_IN_FOLDS = 0.25
 
@@ -38,7 +38,7 @@ class Settling:
 
     def _clearly_beats(self, trial: Trial, other: Trial) -> bool:
         ledger = self._ledger
-        if ledger.problem.violation(ledger.outcome(other)):
+        if ledger.problem.violation(ledger.result_of(other)):
             return True
         folds = sorted(trial.full_losses.keys() & other.full_losses.keys())
         gains = [float(other.full_losses[fold] - trial.full_losses[fold]) for fold in folds]

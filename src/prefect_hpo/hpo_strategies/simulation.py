@@ -4,11 +4,11 @@ import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from prefect_hpo.core.jobs import Event, Job, Result
 from prefect_hpo.hpo_strategies import loop
 from prefect_hpo.hpo_strategies.loop import Round
 from prefect_hpo.hpo_strategies.search import Limits, Search
 from prefect_hpo.hpo_strategies.strategy import Strategy
-from prefect_hpo.study.jobs import Event, Job, Result
 
 Objective = Callable[[Job], Result]
 

@@ -3,34 +3,23 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Collection, Sequence
-from typing import ClassVar, Literal
 
 import numpy as np
 
+from prefect_hpo.core.errors import SearchError
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Params
 from prefect_hpo.hpo_strategies.history import History
-from prefect_hpo.hpo_strategies.sampler import Sampler
-from prefect_hpo.study.errors import SearchError
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
+from prefect_hpo.hpo_strategies.sampler import Method, Sampler
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Params
 
 SAMPLER_ATTEMPTS = 4
 RANDOM_ATTEMPTS = 30
 
 
-class Strategy(ABC):
-    """A pure object: the same problem and order of calls give the same jobs.
-
-    `needs` says what the strategy asks of training: nothing but whole fits, `budgets` of any
-    resource, `checkpoints` of iterations that other parameters can continue, or single `folds`.
-    With `races`, a table's jobs heed their bars, and a function's budget is used if it has one.
-    """
-
-    needs: ClassVar[Literal["fits", "budgets", "checkpoints", "folds", "races"]] = "fits"
-
-    class Options(Settings):
-        pass
+class Strategy(Method, ABC):
+    """A scheduler of jobs. It is pure: the same problem and order of calls give the same jobs."""
 
     def __init__(self, problem: Problem, options: Settings) -> None:
         self.problem = problem

@@ -1,5 +1,5 @@
 """Model packaging, the promotion gate and aliases."""
 
-from prefect_hpo.study.home import quieten_libraries
+from prefect_hpo.core.process import switch_off_telemetry
 
-quieten_libraries()
+switch_off_telemetry()

@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypedDict
 
 import numpy as np
 from scipy import stats
 
 from prefect_hpo.data.dataset import Dataset
-from prefect_hpo.data.quick_scores import quick_score
 from prefect_hpo.data.scoring import Predictions
 from prefect_hpo.data.splits import Rows
 
@@ -18,6 +17,20 @@ LEAST_RESAMPLED_UNITS = 20
 LEAST_SHUFFLES = 20
 LEAST_TIME_BLOCKS = 5
 CONFIDENCE = 0.95
+
+
+class CaseScores(Protocol):
+    """How a model does on test cases, higher being better.
+
+    Where each case has a loss of its own, this is minus their mean. A metric such as ROC AUC has
+    no such loss, which is why the score of a whole sample is asked for.
+    """
+
+    def score(self) -> float:
+        """The score on all the cases."""
+
+    def score_of(self, sample: Any) -> float:
+        """The score on the cases at these positions, which may repeat."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +66,32 @@ class Estimate:
         return float(stats.t.ppf(confidence, self.units - 1)) / math.sqrt(1 - 1 / self.units)
 
 
+class Rival(TypedDict):
+    """Another model's score beside the challenger's, on the same cases and resamples.
+
+    `lead` is the challenger's score less the rival's. Intervals are at 95%.
+    """
+
+    name: str
+    rows: int
+    score: float
+    interval: tuple[float, float] | None
+    lead: float
+    lead_interval: tuple[float, float] | None
+
+
+def rival(name: str, rows: int, ours: Estimate, theirs: Estimate) -> Rival:
+    lead = ours - theirs
+    return Rival(
+        name=name,
+        rows=rows,
+        score=theirs.value,
+        interval=theirs.interval(),
+        lead=lead.value,
+        lead_interval=lead.interval(),
+    )
+
+
 def independent_units(dataset: Dataset, units: Any, rows: Rows) -> Any:
     """A label for each of `rows`, shared by those whose errors may go together."""
     if dataset.times is None:
@@ -84,10 +123,11 @@ class Bootstrap:
         affordable = max(self.units * MOST_RESAMPLED_ROWS // len(units), LEAST_RESAMPLED_UNITS)
         self._drawn = min(self.units, affordable)
 
-    def estimate(self, predictions: Predictions) -> Estimate:
-        rng, value = np.random.default_rng(0), predictions.score()
+    def estimate(self, model: CaseScores) -> Estimate:
+        """A model's score, with its value in each resample."""
+        rng, value = np.random.default_rng(0), model.score()
         draws = (rng.integers(self.units, size=self._drawn) for _ in range(RESAMPLES))
-        scores = np.array([_score(predictions, self._positions(drawn)) for drawn in draws])
+        scores = np.array([_score(model, self._positions(drawn)) for drawn in draws])
         scale = math.sqrt(self._drawn / self.units)
         return Estimate(value, value + scale * (scores - value), self.units)
 
@@ -97,7 +137,7 @@ class Bootstrap:
         affordable = RESAMPLES * MOST_RESAMPLED_ROWS // len(back)
         count = min(max(affordable, LEAST_SHUFFLES), RESAMPLES)
         orders = (self._positions(rng.permutation(self.units))[back] for _ in range(count))
-        return np.array([quick_score(predictions.reordered(order)) for order in orders])
+        return np.array([predictions.reordered(order).score_of() for order in orders])
 
     def _positions(self, drawn: Any) -> Any:
         sizes = self._sizes[drawn]
@@ -105,8 +145,8 @@ class Bootstrap:
         return self._order[offsets + np.arange(sizes.sum())]
 
 
-def _score(predictions: Predictions, positions: Any) -> float:
+def _score(model: CaseScores, positions: Any) -> float:
     try:
-        return quick_score(predictions, positions)
+        return model.score_of(positions)
     except ValueError:
         return math.nan  # The resample lacks a class that the metric needs.

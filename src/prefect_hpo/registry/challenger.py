@@ -1,19 +1,22 @@
-"""A search's best model, scored on the holdout and against a dummy."""
+"""A table's best model, scored on the holdout and against a dummy."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import stats
 
+from prefect_hpo.core.errors import SearchError
 from prefect_hpo.data.baselines import dummy_predictions
 from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.prepared import PreparedTable
 from prefect_hpo.data.scoring import Metric, Predictions
 from prefect_hpo.data.splits import Split
 from prefect_hpo.registry.bootstrap import Bootstrap, Estimate, independent_units
-from prefect_hpo.study.errors import SearchError
+from prefect_hpo.registry.champion import load_champion, pair_models
+from prefect_hpo.registry.gate import Pairing
 
 LUCK_ALONE = 0.0002
 LUCK_WITH_FOLDS = 0.01
@@ -22,31 +25,33 @@ ABOVE_CONSTANT = 0.9
 LEAST_SHUFFLED_UNITS = 10
 
 
-@dataclass(frozen=True)
-class Challenger:
-    """A model trained on `split.search`. `table` holds the rows as read, for other models."""
+class TableChallenger:
+    """A model that trained on a table's search rows. Not a dataclass, which Prefect would walk."""
 
-    predictor: Predictor
-    metric: Metric
-    split: Split
-    table: pd.DataFrame
-    holdout: Estimate
-    dummy_score: float
-    beats_dummy: bool
+    def __init__(
+        self,
+        predictor: Predictor,
+        table: PreparedTable,
+        holdout: Estimate,
+        dummy_score: float,
+        beats_dummy: bool,
+    ) -> None:
+        self.predictor, self.table, self.cases = predictor, table, len(table.folds.split.holdout)
+        self.holdout, self.dummy_score, self.beats_dummy = holdout, dummy_score, beats_dummy
+
+    def pair_with(self, version: int, folder: Path) -> Pairing:
+        return pair_models(self.predictor, load_champion(version, folder), self.table)
 
 
 def score_challenger(
-    predictor: Predictor,
-    metric: Metric,
-    split: Split,
-    table: pd.DataFrame,
-    fold_scores: list[float],
-    dummy_fold_scores: list[float],
-) -> Challenger:
-    """There are two dummies to beat: a constant, and the model's own predictions shuffled.
+    predictor: Predictor, table: PreparedTable, fold_scores: Sequence[float] = ()
+) -> TableChallenger:
+    """Score a model on the holdout, against a constant and its own predictions shuffled.
 
     A constant is a poor yardstick for a metric such as F1, where any guessing scores above it.
     """
+    metric, split = table.metric, table.folds.split
+    dummy_fold_scores = table.dummy_scores[: len(fold_scores)]
     try:
         predictions = metric.predictions(predictor, split.holdout)
         if not math.isfinite(predictions.score()):
@@ -74,7 +79,7 @@ def score_challenger(
         ours = bootstrap.estimate(predictions) if has_few_units else holdout
         gain = ours - bootstrap.estimate(constant)
         beats = gain.value > gain.error(ABOVE_CONSTANT)
-    return Challenger(predictor, metric, split, table, holdout, dummy_score, beats)
+    return TableChallenger(predictor, table, holdout, dummy_score, beats)
 
 
 def _constant(metric: Metric, split: Split) -> Predictions | None:

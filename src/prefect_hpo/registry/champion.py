@@ -1,32 +1,36 @@
-"""The champion as the gate meets it: loaded from the registry, with what it trained on."""
+"""A table's champion, and the rows on which a new model can fairly be compared with it."""
 
+import math
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-from mlflow.entities.model_registry import ModelVersion
 
-from prefect_hpo.data.columns import Schema
+from prefect_hpo.data.columns import Schema, find_column
+from prefect_hpo.data.identity import identities
 from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.prepared import PreparedTable
+from prefect_hpo.data.scoring import Predictions
+from prefect_hpo.data.splits import Rows
+from prefect_hpo.registry.bootstrap import independent_units
+from prefect_hpo.registry.gate import Incomparable, Pairing
 from prefect_hpo.registry.packaging import MODEL_FORMAT, RECORD_FILE, FittedModel, Lineage
-from prefect_hpo.registry.versions import Registry, load_tuned_model
-from prefect_hpo.study.errors import SearchError
+from prefect_hpo.registry.versions import load_tuned_model
 
+LEAST_UNSEEN_ROWS = 20
 SCORED_FOLDER = "scored"
 _SCORED_FILE = "fitted.pickle"
 
 
-class Incomparable(Exception):
-    """No fair comparison with the champion can be made. The message says why."""
-
-
 @dataclass(frozen=True)
 class Champion:
-    """`predictor` is the fit that was scored, and `scored` its lineage.
+    """A registered model with what it trained on.
 
-    `served` is the lineage of the fit that is served, which is another after `refit: all`.
+    `predictor` is the fit that was scored, and `scored` its lineage. `served` is the lineage of
+    the fit that is served, which is another after `refit: all`.
     """
 
     version: int
@@ -43,28 +47,8 @@ def save_scored_fit(fitted: FittedModel, lineage: Lineage, model_folder: Path) -
     lineage.save(folder)
 
 
-def load_champion(registry: Registry, champion: ModelVersion, newest: ModelVersion) -> Champion:
-    """`newest` was uploaded a moment ago, so failing to reach its files means an outage."""
-    try:
-        with registry.downloaded(champion) as folder:
-            return _load(int(champion.version), folder)
-    except Incomparable:
-        raise
-    except Exception as error:
-        if not registry.lists_file(newest, RECORD_FILE) or registry.lists_file(
-            champion, RECORD_FILE
-        ):
-            raise SearchError(
-                f"Version {newest.version} is registered, but MLflow did not deliver the champion "
-                f"to compare it with ({type(error).__name__}). No alias was moved. Run the study "
-                "again once MLflow is back."
-            ) from None
-        raise Incomparable(
-            f"The files of the champion, version {champion.version}, are gone or out of reach."
-        ) from None
-
-
-def _load(version: int, folder: Path) -> Champion:
+def load_champion(version: int, folder: Path) -> Champion:
+    """The champion in a downloaded model, or else `Incomparable`."""
     subject = f"The champion, version {version},"
     if not (folder / RECORD_FILE).exists():
         raise Incomparable(
@@ -82,3 +66,89 @@ def _load(version: int, folder: Path) -> Champion:
     except Exception as error:
         raise Incomparable(f"{subject} does not load here: {error}.") from None
     return Champion(version, predictor, model.conform, scored, served)
+
+
+def pair_models(ours: Predictor, champion: Champion, table: PreparedTable) -> Pairing:
+    """Both models on the holdout rows that neither trained on, or else `Incomparable`."""
+    _require_same_job(ours, champion, table)
+    split = table.folds.split
+    rows = unseen_rows(table, champion.scored)
+    units = independent_units(table.dataset, split.units, rows) if len(rows) else rows
+    if len(rows) < min(LEAST_UNSEEN_ROWS, len(split.holdout)) or len(set(units)) < 2:
+        raise Incomparable(_too_few(len(rows), table))
+    return Pairing(
+        version=champion.version,
+        theirs=_champions_predictions(champion, table, rows),
+        ours=table.metric.predictions(ours, rows),
+        units=units,
+        fresh_share=_fresh_share(table, champion.served),
+        is_time_ordered=table.study.data.time is not None,
+    )
+
+
+def unseen_rows(table: PreparedTable, champion: Lineage) -> Rows:
+    """The holdout rows that neither model trained on, nor on their group, nor on later rows."""
+    study, split, data = table.study, table.folds.split, table.dataset
+    record = champion.record
+    known_as = identities(table.rows, record.identity_columns)
+    seen = np.isin(known_as, champion.identities)
+    if data.groups is not None and record.group != study.data.group:
+        seen = np.isin(data.groups, data.groups[seen])
+    if record.group is not None:
+        seen |= np.isin(identities(table.rows, [record.group]), champion.groups)
+    if record.trained_until is not None and record.time == study.data.time:
+        seen |= data.times <= record.trained_until + split.gap
+    # The split lets a very common row fall on both sides.
+    seen |= np.isin(known_as, known_as[split.search])
+    return split.holdout[~seen[split.holdout]]
+
+
+def _too_few(count: int, table: PreparedTable) -> str:
+    total = len(table.folds.split.holdout)
+    if count == total:
+        return "The holdout is a single group, too few for a comparison. Raise holdout."
+    repeats = "" if table.study.data.id else " If different cases have equal rows, set data.id."
+    return (
+        f"Only {count:,} of the {total:,} holdout rows are new to both models, too few for a "
+        f"comparison. Wait for more rows, or raise holdout.{repeats}"
+    )
+
+
+def _require_same_job(ours: Predictor, champion: Champion, table: PreparedTable) -> None:
+    theirs = champion.predictor
+    record, target = champion.scored.record, table.dataset.target
+    if record.target != target.name:
+        raise Incomparable(f"The champion predicts {record.target!r}, not {target.name!r}.")
+    before, now = _answers(theirs.labels), _answers(ours.labels)
+    if before != now or not np.array_equal(theirs.labels, ours.labels):
+        raise Incomparable(f"The champion answers with {before}, and this version with {now}.")
+    if added := [name for name in ours.schema if find_column(name, theirs.schema) is None]:
+        raise Incomparable(f"It needs inputs that callers may not send yet: {', '.join(added)}.")
+    needed = dict.fromkeys([*theirs.schema, *record.identity_columns, record.group])
+    if gone := [n for n in needed if n and find_column(n, table.rows.columns) is None]:
+        raise Incomparable(f"The table lacks columns that the champion needs: {', '.join(gone)}.")
+
+
+def _answers(labels: np.ndarray | None) -> str:
+    if labels is None:
+        return "numbers"
+    return f"{len(labels)} classes ({', '.join(map(repr, labels[:10].tolist()))})"
+
+
+def _champions_predictions(champion: Champion, table: PreparedTable, rows: Rows) -> Predictions:
+    predictor, metric = champion.predictor, table.metric
+    try:
+        features = champion.conform(table.rows.iloc[rows], predictor.schema)
+        predictions = metric.predictions(predictor, rows, predictor.encode(features))
+        if not math.isfinite(predictions.score()):
+            raise ValueError("the score is not a finite number")
+    except Exception as error:
+        cause = str(error).rstrip(".")
+        raise Incomparable(f"The champion cannot be scored by {metric.name}: {cause}.") from None
+    return predictions
+
+
+def _fresh_share(table: PreparedTable, champion: Lineage) -> float:
+    rows = table.rows if table.study.refits_all else table.rows.iloc[table.folds.split.search]
+    known_as = identities(rows, champion.record.identity_columns)
+    return float(np.mean(~np.isin(known_as, champion.identities)))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from prefect_hpo.study.errors import SearchError
+from prefect_hpo.core.errors import SearchError
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,10 +1,10 @@
 """Saves a predictor as a plain MLflow model, with the record of what it was trained on."""
 
 import io
+import json
 import pickle
 import sys
 import tempfile
-import warnings
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -12,17 +12,23 @@ from typing import Any
 
 import mlflow.pyfunc
 import numpy as np
+import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 from pydantic import BaseModel
 
+from prefect_hpo.core.process import ignoring_warnings
 from prefect_hpo.data import columns, predictor
 from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.prepared import PreparedTable
+from prefect_hpo.data.splits import Rows
 
 MODEL_FORMAT = 1
 RECORD_FILE = "hpo.json"
 ROWS_FILE = "trained_rows.npz"
+PROBE_FILE = "probe.json"
+_MADE_UP = {"number": 1, "text": "a", "date": "2000-01-01"}
 _ALWAYS_REQUIRED = ("mlflow", "cloudpickle", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy")
 
 
@@ -45,6 +51,21 @@ class Lineage:
     record: ModelRecord
     identities: Any
     groups: Any
+
+    @classmethod
+    def of(cls, table: PreparedTable, trained: Rows) -> "Lineage":
+        """The lineage of a model that trained on these rows of the table."""
+        data, spec = table.dataset, table.study.data
+        record = ModelRecord(
+            target=data.target.name,
+            task=data.target.task,
+            identity_columns=table.identity_columns,
+            group=spec.group,
+            time=spec.time,
+            trained_until=None if data.times is None else data.times[trained].max(),
+        )
+        groups = table.identities[:0] if data.groups is None else data.groups[trained]
+        return cls(record, np.unique(table.identities[trained]), np.unique(groups))
 
     def save(self, folder: Path) -> None:
         (folder / RECORD_FILE).write_text(self.record.model_dump_json(indent=2), encoding="utf-8")
@@ -91,7 +112,7 @@ class FittedModel:
         return cls(pickled, Predictor(**noter.load()), frozenset(noter.packages))
 
     def requirements(self) -> list[str]:
-        """Listed here, because MLflow takes seconds to infer them."""
+        """The packages that the model needs, which MLflow would take seconds to infer."""
         names = list(_ALWAYS_REQUIRED)
         if others := self.packages - {*_ALWAYS_REQUIRED, "sklearn", *sys.stdlib_module_names}:
             providers = metadata.packages_distributions()
@@ -110,9 +131,8 @@ def _signature(names: list[str]) -> ModelSignature:
 
 
 def save_model(fitted: FittedModel, lineage: Lineage, folder: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
-        # An input example would put a user's rows into the registry.
-        warnings.filterwarnings("ignore", ".*An input example was not provided")
+    # MLflow warns without an input example, which would put a user's rows into the registry.
+    with tempfile.TemporaryDirectory() as scratch, ignoring_warnings():
         pickled = Path(scratch, "fitted.pickle")
         pickled.write_bytes(fitted.pickled)
         mlflow.pyfunc.save_model(
@@ -127,3 +147,28 @@ def save_model(fitted: FittedModel, lineage: Lineage, folder: Path) -> None:
             pip_requirements=fitted.requirements(),
         )
     lineage.save(folder)
+
+
+def save_probe(model: Predictor, folder: Path) -> None:
+    """Save a made-up row with the model, so that it can be tried later without users' rows.
+
+    A model that refuses both made-up values and gaps gets none.
+    """
+    made_up = {name: _MADE_UP[entry["kind"]] for name, entry in model.schema.items()}
+    for row in (made_up, dict.fromkeys(made_up)):
+        try:
+            features = columns.conform(pd.DataFrame([row]), model.schema)
+            expected = model.respond("predict", model.encode(features)).tolist()
+            text = json.dumps({"row": row, "expected": expected}, allow_nan=False)
+        except Exception:
+            continue
+        (folder / PROBE_FILE).write_text(text, encoding="utf-8")
+        return
+
+
+def load_probe(folder: Path) -> tuple[pd.DataFrame | None, Any]:
+    """The made-up row and the model's answer to it, if it has them."""
+    if not (folder / PROBE_FILE).exists():
+        return None, None
+    probe = json.loads((folder / PROBE_FILE).read_bytes())
+    return pd.DataFrame([probe["row"]]), np.array(probe["expected"])

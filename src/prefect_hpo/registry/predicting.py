@@ -1,15 +1,14 @@
 """A registered model's predictions for a table."""
 
-from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 from mlflow.entities.model_registry import ModelVersion
 
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.reading import read_table
 from prefect_hpo.registry.packaging import RECORD_FILE, ModelRecord
 from prefect_hpo.registry.versions import Registry, load_tuned_model
-from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.sources import ReadOptions
 
 
@@ -24,19 +23,15 @@ def load_version(registry: Registry, version: ModelVersion) -> tuple[Any, ModelR
         return load_tuned_model(folder), record
 
 
-def read_rows(
-    model: Any,
-    source: Any,
-    options: ReadOptions,
-    folder: str = ".",
-    secret: Callable[[str], str] | None = None,
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The table as read, and its features as the model takes them."""
-    schema = model.predictor.schema
-    categories = [name for name, entry in schema.items() if entry["kind"] == "text"]
-    rows = read_table(source, options, folder=folder, as_text=categories, secret=secret)
+def text_inputs(model: Any) -> list[str]:
+    """The columns that must stay text when a table is read for this model."""
+    return [name for name, entry in model.predictor.schema.items() if entry["kind"] == "text"]
+
+
+def features_of(model: Any, rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows' features as the model takes them."""
     try:
-        return rows, model.conform(rows, schema)
+        return model.conform(rows, model.predictor.schema)
     except ValueError as error:
         raise InputError(str(error)) from None
 
@@ -49,7 +44,7 @@ def predict_table(
     predictor = model.predictor
     if proba and not predictor.offers("predict_proba"):
         raise InputError(f"The model {registry.name!r} gives no probabilities. Remove --proba.")
-    _, features = read_rows(model, source, options)
+    features = features_of(model, read_table(source, options, as_text=text_inputs(model)))
     try:
         encoded = predictor.encode(features)
     except ValueError as error:

@@ -1,23 +1,21 @@
 """Moves the aliases: as the gate decides for a new version, or as a person asks."""
 
+from contextlib import ExitStack
 from functools import partial
 from typing import cast
 
 from mlflow.entities.model_registry import ModelVersion
 
-from prefect_hpo.registry.challenger import Challenger
-from prefect_hpo.registry.champion import load_champion
+from prefect_hpo.core.errors import InputError, SearchError
+from prefect_hpo.core.tags import Tag
 from prefect_hpo.registry.fresh_process import FreshProcess
-from prefect_hpo.registry.gate import Decision, Verdict, decide
-from prefect_hpo.registry.probe import load_probe
+from prefect_hpo.registry.gate import Challenger, Decision, Incomparable, Pairing, Verdict, decide
+from prefect_hpo.registry.packaging import RECORD_FILE, load_probe
 from prefect_hpo.registry.versions import (
     CHALLENGER,
     CHAMPION,
-    PINNED_TAG,
-    REPLACED_TAG,
     Registry,
 )
-from prefect_hpo.study.errors import InputError, SearchError
 from prefect_hpo.study.schema import Study
 
 MOST_ATTEMPTS = 5
@@ -31,12 +29,16 @@ def run_gate(
     with registry.lock():
         for _ in range(MOST_ATTEMPTS):
             champion = registry.aliased(CHAMPION)
-            if champion and int(champion.version) == number and "hpo.decision" in champion.tags:
+            if champion and int(champion.version) == number and Tag.DECISION in champion.tags:
                 return _recorded_verdict(champion), number  # A resumed search got this far before.
-            loader = partial(load_champion, registry, champion, version) if champion else None
-            pinned = champion is not None and PINNED_TAG in champion.tags
-            verdict = decide(challenger, number, study, loader, pinned=pinned)
-            facts = {f"hpo.{k}": v for k, v in vars(verdict).items() if k != "rival"}
+            pair = partial(_pair, registry, challenger, champion, version) if champion else None
+            pinned = champion is not None and Tag.PINNED in champion.tags
+            verdict = decide(challenger, number, study, pair, pinned=pinned)
+            facts = {
+                Tag.DECISION: verdict.decision,
+                Tag.REASON: verdict.reason,
+                Tag.CHAMPION_SCORE: verdict.champion_score,
+            }
             registry.describe(version, verdict.reason, facts)
             if not verdict.promotes:
                 registry.set_alias(CHALLENGER, version)
@@ -45,16 +47,37 @@ def run_gate(
             if registry.crown(version, champion):
                 return verdict, number
         error = _kept_changing(registry)
-        registry.describe(version, str(error), {"hpo.decision": "held", "hpo.reason": error})
+        registry.describe(version, str(error), {Tag.DECISION: "held", Tag.REASON: error})
         registry.set_alias(CHALLENGER, version)
         champion = registry.aliased(CHAMPION)
         return Verdict("held", str(error)), int(champion.version) if champion else None
 
 
+def _pair(
+    registry: Registry, challenger: Challenger, champion: ModelVersion, newest: ModelVersion
+) -> Pairing:
+    with ExitStack() as files:
+        try:
+            folder = files.enter_context(registry.downloaded(champion))
+        except Exception as error:
+            # `newest` was uploaded a moment ago, so failing to reach its files means an outage.
+            is_up = registry.lists_file(newest, RECORD_FILE)
+            if not is_up or registry.lists_file(champion, RECORD_FILE):
+                raise SearchError(
+                    f"Version {newest.version} is registered, but MLflow did not deliver the "
+                    f"champion to compare it with ({type(error).__name__}). No alias was moved. "
+                    "Run the study again once MLflow is back."
+                ) from None
+            raise Incomparable(
+                f"The files of the champion, version {champion.version}, are gone or out of reach."
+            ) from None
+        return challenger.pair_with(int(champion.version), folder)
+
+
 def _recorded_verdict(version: ModelVersion) -> Verdict:
     tags = version.tags
-    score = float(tags["hpo.champion_score"]) if "hpo.champion_score" in tags else None
-    return Verdict(cast(Decision, tags["hpo.decision"]), tags["hpo.reason"], score)
+    score = float(tags[Tag.CHAMPION_SCORE]) if Tag.CHAMPION_SCORE in tags else None
+    return Verdict(cast(Decision, tags[Tag.DECISION]), tags[Tag.REASON], score)
 
 
 def promote_version(registry: Registry, reference: str) -> int:
@@ -72,7 +95,7 @@ def roll_back(registry: Registry) -> int:
     """Restore the version that the champion replaced, and pin it."""
     champion = registry.version(CHAMPION)
     remedy = "Choose a version with `prefect-hpo promote`."
-    if (number := champion.tags.get(REPLACED_TAG)) is None:
+    if (number := champion.tags.get(Tag.REPLACED)) is None:
         raise InputError(
             f"Version {champion.version} of {registry.name!r} replaced no champion that "
             f"prefect-hpo knows of, so there is none to restore. {remedy}"

@@ -13,13 +13,12 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
-from prefect_hpo.study.errors import InputError, unknown
-from prefect_hpo.study.home import home
+from prefect_hpo.core.errors import InputError, unknown
+from prefect_hpo.core.home import file_lock
+from prefect_hpo.core.tags import Tag
 
 CHAMPION = "champion"
 CHALLENGER = "challenger"
-PINNED_TAG = "hpo.pinned"
-REPLACED_TAG = "hpo.replaced"
 
 
 class Registry:
@@ -98,7 +97,7 @@ class Registry:
 
     def lock(self) -> FileLock:
         """Keeps out this machine's other searches. MLflow has no lock for other machines."""
-        return FileLock(home("locks") / f"model-{self.name}.lock")
+        return file_lock(f"model-{self.name}")
 
     def describe(self, version: ModelVersion, text: str, tags: Mapping[str, object]) -> None:
         self.client.update_model_version(self.name, str(version.version), text)
@@ -112,7 +111,7 @@ class Registry:
     def crown(self, version: ModelVersion, replaced: ModelVersion | None) -> bool:
         """Move `champion` and end any pin, unless the champion is no longer `replaced`."""
         if replaced is not None and int(replaced.version) != int(version.version):
-            self._tag(version, REPLACED_TAG, replaced.version)
+            self._tag(version, Tag.REPLACED, replaced.version)
         if not self._move_champion(version, replaced):
             return False
         for each in (version, replaced):
@@ -122,7 +121,7 @@ class Registry:
     def restore(self, version: ModelVersion, replaced: ModelVersion) -> bool:
         """Move `champion` back and pin it, unless the champion is no longer `replaced`."""
         # Pinned first, so that no search can find it unpinned.
-        self._tag(version, PINNED_TAG, "true")
+        self._tag(version, Tag.PINNED, "true")
         moved = self._move_champion(version, replaced)
         if moved:
             self._unpin(replaced)
@@ -143,8 +142,8 @@ class Registry:
         self.client.set_model_version_tag(self.name, str(version.version), key, str(value))
 
     def _unpin(self, version: ModelVersion | None) -> None:
-        if version is not None and PINNED_TAG in self.version(str(version.version)).tags:
-            self.client.delete_model_version_tag(self.name, str(version.version), PINNED_TAG)
+        if version is not None and Tag.PINNED in self.version(str(version.version)).tags:
+            self.client.delete_model_version_tag(self.name, str(version.version), Tag.PINNED)
 
     def lists_file(self, version: ModelVersion, name: str) -> bool:
         """Whether the artifact store answers, and has this file of the version."""
@@ -167,7 +166,7 @@ class Registry:
 
 
 def _state(champion: ModelVersion | None) -> tuple[int, bool] | None:
-    return None if champion is None else (int(champion.version), PINNED_TAG in champion.tags)
+    return None if champion is None else (int(champion.version), Tag.PINNED in champion.tags)
 
 
 def load_tuned_model(folder: Path) -> Any:

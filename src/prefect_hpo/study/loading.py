@@ -1,18 +1,17 @@
 """Builds a study from its file and from the options of a command or a call."""
 
 import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.study.bilevel import Bilevel
-from prefect_hpo.study.errors import InputError, unknown
-from prefect_hpo.study.schema import Budget, DataSpec, FunctionStudy, Study
+from prefect_hpo.study.local_code import LocalCode
+from prefect_hpo.study.schema import BilevelStudy, Budget, DataSpec, FunctionStudy, Study
 from prefect_hpo.study.yaml_limits import LARGEST_FILE, check_expansion
 
 STUDY_SUFFIXES = (".yaml", ".yml")
@@ -25,7 +24,7 @@ def load_study(source: Any, **options: Any) -> Study:
     """
     subject = "The study"
     if isinstance(source, Study):
-        given = {key: getattr(source, name) for key, name in _set_fields(source)}
+        given = source.given()
     elif isinstance(source, Mapping):
         given = dict(source)
     elif is_study_file(source):
@@ -44,37 +43,26 @@ def load_study(source: Any, **options: Any) -> Study:
     return Study.parse(given, subject)
 
 
-def load_function_study(objective: Any, **options: Any) -> FunctionStudy:
+def load_function_study(
+    objective: Any, kind: type[FunctionStudy] = FunctionStudy, /, **options: Any
+) -> FunctionStudy:
+    """A study of a function, of its import path, or of a `Bilevel`."""
+    code = LocalCode(options.get("folder") or ".")
     if isinstance(objective, str):
-        objective = import_object(objective, ".")
-    if not (callable(objective) or isinstance(objective, Bilevel)):
+        objective = code.load(objective)
+    if isinstance(objective, Bilevel):
+        kind = BilevelStudy
+    elif kind is FunctionStudy and not callable(objective):
         raise InputError("The objective must be a function that takes a dict of parameters.")
     name = _name_from(getattr(objective, "__name__", type(objective).__name__))
-    given = {"objective": objective, "name": name, "folder": str(Path.cwd())}
-    given = _with_options(given, options, FunctionStudy.key_names(), budget=Budget)
-    return FunctionStudy.parse(given, "minimize")
+    given = _with_options({"name": name}, options, FunctionStudy.key_names(), budget=Budget)
+    return kind.parse(
+        given | {"objective": objective, "folder": code.folder}, "minimize", code=code
+    )
 
 
 def is_study_file(source: Any) -> bool:
     return isinstance(source, str | Path) and str(source).lower().endswith(STUDY_SUFFIXES)
-
-
-def import_object(path: str, folder: str) -> Any:
-    """The object at `package.module.name` or `module:name`. The module may lie in `folder`."""
-    if (folder := str(Path(folder).resolve())) not in sys.path:
-        sys.path.append(folder)
-    try:
-        return resolve_name(path)
-    except Exception as error:
-        raise InputError(
-            f"Cannot import {path!r}: {error}. Check the spelling, and that the module is "
-            f"installed or lies in {folder}."
-        ) from None
-
-
-def _set_fields(study: Study) -> list[tuple[str, str]]:
-    pairs = zip(Study.key_names(), Study.model_fields, strict=True)
-    return [(key, name) for key, name in pairs if name in study.model_fields_set]
 
 
 def read_settings(path: Path) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from pkgutil import resolve_name
 from typing import Any
 
 from sklearn.base import clone
@@ -10,13 +11,13 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from prefect_hpo.study.dimensions import Choice, Dimension, Range, label
-from prefect_hpo.study.errors import InputError, unknown
-from prefect_hpo.study.loading import import_object
+from prefect_hpo.core.dimensions import Choice, Dimension, Range, label
+from prefect_hpo.core.errors import InputError, unknown
+from prefect_hpo.core.space import Params, Space
+from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.presets import PRESETS, Encoding, Preset
 from prefect_hpo.study.schema import Study
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Params, Space
 from prefect_hpo.study.space_spec import parse_space
 
 MODEL_KEY = "model"
@@ -90,15 +91,15 @@ def model_specs(study: Study) -> list[ModelSpec]:
     for item in items:
         spec = ModelSpec.parse(item if isinstance(item, Mapping) else {"name": item}, "model")
         if not (isinstance(spec.name, str) and spec.name in PRESETS):
-            spec = spec.model_copy(update={"name": _estimator(spec.name, study.folder)})
+            spec = spec.model_copy(update={"name": _estimator(spec.name, study.code)})
         specs.append(spec)
     return specs
 
 
-def _estimator(given: Any, folder: str) -> Any:
+def _estimator(given: Any, code: LocalCode) -> Any:
     if isinstance(given, str) and not {".", ":"} & set(given):
         raise unknown("model", given, PRESETS)
-    found = import_object(given, folder) if isinstance(given, str) else given
+    found = code.load(given) if isinstance(given, str) else given
     try:
         estimator = clone(
             found() if isinstance(found, type) or not hasattr(found, "fit") else found
@@ -166,7 +167,7 @@ def _from_preset(name: str, classifies: bool, rows: int, width: int) -> Model:
     preset = PRESETS[name]
     if preset.extra and find_spec(preset.extra) is None:
         raise InputError(f"The {name} preset needs an extra: install prefect-hpo[{preset.extra}].")
-    estimator = import_object(preset.classifier if classifies else preset.regressor, ".")
+    estimator = resolve_name(preset.classifier if classifies else preset.regressor)
     estimator = estimator(**preset.fixed)
     spec = preset.space if classifies else preset.regressor_space or preset.space
     defaults = estimator.get_params() | preset.first

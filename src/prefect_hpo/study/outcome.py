@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, PositiveInt, Tag, model_validator
 
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.study.durations import Seconds
-from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.loading import is_study_file, read_settings
 from prefect_hpo.study.schema import FunctionStudy, Names
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.sources import ReadOptions, SqlSource
+from prefect_hpo.study.sources import ReadOptions, SqlSource, describe, has_inline_secret
 
 REFINING_SHARE = 1 / 3
 LEAST_EVALUATIONS_EACH = 100
@@ -69,7 +69,7 @@ Constraint = Annotated[
 ]
 
 
-class Outcome(Settings):
+class OutcomeSpec(Settings):
     model: str = Field(description="The registered model's name")
     version: str = Field("champion", description="A version's number or alias")
     reference: Any = Field(repr=False, description="Real rows, in any form that data.source takes")
@@ -118,6 +118,22 @@ class Outcome(Settings):
         return str(self.reference) if isinstance(self.reference, Path) else self.reference
 
 
+class OutcomeStudy(FunctionStudy):
+    """An outcome search. Each of its trials is an island of lineages, evolved in one job."""
+
+    objective: OutcomeSpec
+
+    kind = "outcome"
+
+    @property
+    def has_inline_secret(self) -> bool:
+        return has_inline_secret(self.objective.source)
+
+    def without_addresses(self) -> Self:
+        described = self.objective.model_copy(update={"reference": describe(self.objective.source)})
+        return self.model_copy(update={"objective": described})
+
+
 _SEARCH_KEYS = ("name", "folder", "seed", "workers", "worker_memory", "cluster")
 _MERGED_KEYS = ("freeze", "bounds", "read")
 
@@ -128,7 +144,7 @@ def is_outcome(source: Any, options: Mapping[str, Any]) -> bool:
     return "reference" in options or (isinstance(settings, Mapping) and "reference" in settings)
 
 
-def load_outcome(source: Any, **options: Any) -> FunctionStudy:
+def load_outcome(source: Any, **options: Any) -> OutcomeStudy:
     """A study whose trials are islands, from a file, its contents or a model's name."""
     subject, start = "The search", Path.cwd()
     if is_study_file(source):
@@ -146,7 +162,7 @@ def load_outcome(source: Any, **options: Any) -> FunctionStudy:
     if given.get("reference") is None:
         raise InputError("Give a table of real rows: TABLE after the model, or `reference`.")
     search = {key: given.pop(key) for key in _SEARCH_KEYS if key in given}
-    outcome = Outcome.parse(given, subject)
+    outcome = OutcomeSpec.parse(given, subject)
     study = {
         "name": f"{outcome.model[:92]}-outcome",
         **search,
@@ -155,4 +171,4 @@ def load_outcome(source: Any, **options: Any) -> FunctionStudy:
         "strategy": "manual",
         "budget": {"trials": outcome.islands, "timeout": outcome.timeout},
     }
-    return FunctionStudy.parse(study, subject)
+    return OutcomeStudy.parse(study, subject)

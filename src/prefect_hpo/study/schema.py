@@ -1,7 +1,7 @@
 """The study file's schema, which the command and the Python functions share."""
 
 import re
-from typing import Annotated, Any, Final, Literal, Self
+from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -12,14 +12,18 @@ from pydantic import (
     model_validator,
 )
 
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.problem import Resource, ResourceKind
+from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.durations import Seconds, to_seconds
+from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.precedent_sources import PrecedentSource
-from prefect_hpo.study.problem import ResourceKind
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.sources import ReadOptions, SqlSource
+from prefect_hpo.study.sources import ReadOptions, SqlSource, describe, has_inline_secret
 
 STUDY_FORMAT: Final = 1
 LEAST_WORKER_MEMORY = 10**8
+SearchKind = Literal["table", "function", "outcome"]
 Task = Literal["binary", "multiclass", "regression"]
 Names = Annotated[
     list[str], BeforeValidator(lambda given: [given] if isinstance(given, str | int) else given)
@@ -65,6 +69,13 @@ class Budget(Settings):
     min_budget: PositiveInt | None = None
     max_budget: PositiveInt | None = None
 
+    def within(self, kind: ResourceKind, low: int, high: int) -> Resource:
+        """The resource from `low` to `high`, or to this budget's own ends where it sets them."""
+        high = self.max_budget or high
+        if (self.min_budget or 0) > high:
+            raise InputError(f"min_budget is above the full budget of {high} {kind}. Lower it.")
+        return Resource(kind, self.min_budget or min(low, high), high)
+
 
 class Schedule(Settings):
     cron: str | None = None
@@ -96,6 +107,28 @@ class SearchSettings(Settings):
     seed: int = Field(0, ge=0, lt=2**31)
     warm_start: bool = False
     folder: str = Field(".", description="Where relative paths and local modules are found")
+    _code: LocalCode
+
+    kind: ClassVar[SearchKind] = "function"
+    has_champion: ClassVar[bool] = False
+    """Runs of such a study go one at a time, and each is announced."""
+
+    def model_post_init(self, context: Any) -> None:
+        self._code = (context or {}).get("code") or LocalCode(self.folder)
+
+    @property
+    def code(self) -> LocalCode:
+        """The modules beside the study. Its copies share them."""
+        return self._code
+
+    @property
+    def has_inline_secret(self) -> bool:
+        """Whether an address spells out a credential, so that the study must not be stored."""
+        return any(source.has_inline_secret for source in self.precedents)
+
+    def without_addresses(self) -> Self:
+        """A copy that is safe to store beside what its addresses gave."""
+        return self.model_copy(update={"precedents": []})
 
     @field_validator("worker_memory")
     @classmethod
@@ -141,7 +174,17 @@ class Study(SearchSettings):
     short_retunes: bool = Field(True, description="A retune stops once gains are within noise")
     schedule: Schedule | None = None
     nested: Any = Field(None, description="Outer folds of a nested cross-validation")
-    _outer_fold: tuple[Any, Any] | None = None
+
+    kind = "table"
+    has_champion = True
+
+    @property
+    def has_inline_secret(self) -> bool:
+        return super().has_inline_secret or has_inline_secret(self.data.source)
+
+    def without_addresses(self) -> Self:
+        data = self.data.model_copy(update={"source": describe(self.data.source)})
+        return super().without_addresses().model_copy(update={"data": data})
 
     @model_validator(mode="before")
     @classmethod
@@ -158,14 +201,9 @@ class Study(SearchSettings):
         return given
 
     @property
-    def outer_fold(self) -> tuple[Any, Any] | None:
-        """The rows that an inner search has, and those that stand in for its holdout."""
-        return self._outer_fold
-
-    def within(self, outer_fold: tuple[Any, Any]) -> Self:
-        inner = self.model_copy()
-        inner._outer_fold = outer_fold
-        return inner
+    def measures(self) -> tuple[str, ...]:
+        """What is measured of each fit, for objectives and constraints."""
+        return tuple(dict.fromkeys([*self.objectives, *self.constraints]))
 
     @property
     def refits_all(self) -> bool:
@@ -194,3 +232,33 @@ class FunctionStudy(SearchSettings):
     """A search for the parameters at which a function is lowest."""
 
     objective: Any
+
+
+class BilevelStudy(FunctionStudy):
+    """A descent of a user's own losses."""
+
+    @field_validator("objective")
+    @classmethod
+    def _from_its_parts(cls, given: Any) -> Any:
+        return Bilevel(**given) if isinstance(given, dict) else given
+
+
+class CrossValidation(Settings):
+    """An estimator with its rows and splits, and the other `arguments` of each fit.
+
+    `splits` may hold repeats after the first `folds`. `metric` picks among several scorers.
+    """
+
+    estimator: Any
+    x: Any
+    y: Any
+    splits: list[Any]
+    folds: int
+    metric: str
+    arguments: dict[str, Any]
+
+
+class EstimatorStudy(FunctionStudy):
+    """The study behind `FlowSearchCV`."""
+
+    objective: CrossValidation

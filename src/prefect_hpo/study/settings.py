@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from prefect_hpo.study.errors import explain, unknown
+from prefect_hpo.core.errors import explain, unknown
 
 
 class Settings(BaseModel):
@@ -24,6 +24,11 @@ class Settings(BaseModel):
     def key_names(cls) -> list[str]:
         return [field.alias or name for name, field in cls.model_fields.items()]
 
+    def given(self) -> dict[str, Any]:
+        """The settings that were set, by their keys. The values are the same objects."""
+        pairs = zip(self.key_names(), self, strict=True)
+        return {key: value for key, (name, value) in pairs if name in self.model_fields_set}
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
@@ -34,9 +39,9 @@ class Settings(BaseModel):
         return given
 
     @classmethod
-    def parse(cls, given: object, subject: str) -> Self:
+    def parse(cls, given: object, subject: str, **context: Any) -> Self:
         """Validate `given`, or raise an `InputError` that starts with `subject`."""
         try:
-            return cls.model_validate(given)
+            return cls.model_validate(given, context=context)
         except ValidationError as error:
             raise explain(error, subject) from None

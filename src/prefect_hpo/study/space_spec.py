@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, StrictFloat, StrictInt, model_validator
 
-from prefect_hpo.study.dimensions import Choice, Dimension, Range, label
-from prefect_hpo.study.errors import InputError, unknown
+from prefect_hpo.core.dimensions import Choice, Dimension, Range, label
+from prefect_hpo.core.errors import InputError, unknown
+from prefect_hpo.core.space import Space
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Space
 
 UNBOUNDED_TAIL = 1e-4
 Number = StrictInt | StrictFloat

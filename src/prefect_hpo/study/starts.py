@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prefect_hpo.study.dimensions import label
-from prefect_hpo.study.errors import InputError, unknown
-from prefect_hpo.study.space import Params, Space
+from prefect_hpo.core.dimensions import label
+from prefect_hpo.core.errors import InputError, unknown
+from prefect_hpo.core.space import Params, Space
 
 
 def complete_start(space: Space, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Params:

@@ -11,7 +11,7 @@ from ruamel.yaml.events import (
     ScalarEvent,
 )
 
-from prefect_hpo.study.errors import InputError
+from prefect_hpo.core.errors import InputError
 
 LARGEST_FILE = 500_000
 DEEPEST_NESTING = 32

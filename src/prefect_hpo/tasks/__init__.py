@@ -1,20 +1,14 @@
-"""Thin Prefect tasks: the four steps of the loop, and the steps that follow a search."""
+"""A search's steps as Prefect tasks. They run in the flow's process; workers do the fitting.
 
-from prefect_hpo.study.home import quieten_libraries
+sample -> train -> evaluate -> prune -> sample ...      the loop, a round for each job
+refit -> score holdout -> register -> report            then, for a table
+propose -> report                                       or, for an outcome search
+"""
 
-quieten_libraries()
+from prefect_hpo.core.process import switch_off_telemetry
 
-from prefect_hpo.tasks.finishing import refit, register, score_holdout  # noqa: E402
-from prefect_hpo.tasks.reporting import report  # noqa: E402
-from prefect_hpo.tasks.steps import evaluate, prune, sample, train  # noqa: E402
+switch_off_telemetry()
 
-__all__ = [
-    "evaluate",
-    "prune",
-    "refit",
-    "register",
-    "report",
-    "sample",
-    "score_holdout",
-    "train",
-]
+from prefect_hpo.tasks.loop import evaluate, prune, sample, train  # noqa: E402
+
+__all__ = ["evaluate", "prune", "sample", "train"]

@@ -1,5 +1,5 @@
 """The journal, and the MLflow runs written from it."""
 
-from prefect_hpo.study.home import quieten_libraries
+from prefect_hpo.core.process import switch_off_telemetry
 
-quieten_libraries()
+switch_off_telemetry()

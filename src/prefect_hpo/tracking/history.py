@@ -1,6 +1,7 @@
-"""Earlier searches of a study, read from MLflow so that a fresh machine has them too."""
+"""A study's runs in MLflow: its earlier searches, and the attempts that ended before one began."""
 
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,12 +9,15 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
-from prefect_hpo.study.errors import SearchError
-from prefect_hpo.study.ledger import Ledger, Trial
+from prefect_hpo.core.errors import SearchError
+from prefect_hpo.core.ledger import Ledger, Trial
+from prefect_hpo.core.tags import Tag
+from prefect_hpo.study.schema import Study
 from prefect_hpo.tracking.journal import JOURNAL_NAME, Header, read_journal
-from prefect_hpo.tracking.store import find_experiment
+from prefect_hpo.tracking.store import ensure_experiment, find_experiment
+from prefect_hpo.tracking.trial_runs import as_tags
 
-_IN_FULL = " and tags.`hpo.stopped_by` != 'settled'"
+_IN_FULL = f" and tags.`{Tag.STOPPED_BY}` != 'settled'"
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class PastSearch:
 
     @property
     def winner(self) -> Trial:
-        return self.ledger.trials[int(self.run.data.tags["hpo.best_trial"])]
+        return self.ledger.trials[int(self.run.data.tags[Tag.BEST_TRIAL])]
 
 
 def finished_runs(
@@ -33,20 +37,20 @@ def finished_runs(
     """The parent runs of the study's latest finished searches, newest first."""
     if (experiment := find_experiment(client, name)) is None:
         return []
-    where = f"tags.`hpo.kind` = '{kind}' and attributes.status = 'FINISHED'{also}"
+    where = f"tags.`{Tag.KIND}` = '{kind}' and attributes.status = 'FINISHED'{also}"
     return list(client.search_runs([experiment.experiment_id], where, max_results=most))
 
 
 def recent_searches(client: MlflowClient, name: str, kind: str, most: int) -> list[PastSearch]:
-    """Newest first. Short retunes never crowd out the last full search, which knows the most."""
+    """The latest searches, newest first, always with a full one, which knows the most."""
     runs = finished_runs(client, name, kind, most)
-    if runs and all(run.data.tags.get("hpo.stopped_by") == "settled" for run in runs):
+    if runs and all(run.data.tags.get(Tag.STOPPED_BY) == "settled" for run in runs):
         runs += finished_runs(client, name, kind, 1, _IN_FULL)
     return [search for run in runs if (search := read_search(client, run))]
 
 
 def read_search(client: MlflowClient, run: Run) -> PastSearch | None:
-    """`None` if the journal cannot be read: history only proposes, so a search can do without."""
+    """A run's search, or `None` if its journal cannot be read, since history only proposes."""
     with tempfile.TemporaryDirectory() as folder:
         try:
             path = client.download_artifacts(run.info.run_id, JOURNAL_NAME, folder)
@@ -54,3 +58,26 @@ def read_search(client: MlflowClient, run: Run) -> PastSearch | None:
         except (MlflowException, OSError, SearchError, ValueError):
             return None
     return PastSearch(run, header, header.ledger(events))
+
+
+def schedule_tag(study: Study) -> dict[str, str]:
+    """The tag that lets `status` tell that a run is overdue even if Prefect has stopped."""
+    return {Tag.SCHEDULE: study.schedule.model_dump_json()} if study.schedule else {}
+
+
+def recent_attempts(client: MlflowClient, name: str, most: int) -> list[Run]:
+    """A table study's searches and other attempts, newest first. Trials have no kind."""
+    if (experiment := find_experiment(client, name)) is None:
+        return []
+    where = f"tags.`{Tag.KIND}` != 'function' and tags.`{Tag.KIND}` != 'outcome'"
+    return list(client.search_runs([experiment.experiment_id], where, max_results=most))
+
+
+def record_attempt(
+    client: MlflowClient, name: str, title: str, status: str, tags: Mapping[str, object]
+) -> str:
+    """A run without trials. History passes over it, since its kind is not `table`."""
+    text = {tag.key: tag.value for tag in as_tags({Tag.KIND: "check", **tags})}
+    run = client.create_run(ensure_experiment(client, name), tags=text, run_name=title)
+    client.set_terminated(run.info.run_id, status)
+    return str(run.info.run_id)

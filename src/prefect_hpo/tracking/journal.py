@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import BaseModel, TypeAdapter
 
-from prefect_hpo.study.errors import SearchError
-from prefect_hpo.study.jobs import Asked, Ended, Event, Scored, Told
-from prefect_hpo.study.ledger import Ledger
-from prefect_hpo.study.problem import Precedent, Problem, Resource
-from prefect_hpo.study.space import Params, Space
+from prefect_hpo.core.errors import SearchError
+from prefect_hpo.core.jobs import Asked, Ended, Event, Scored, Told
+from prefect_hpo.core.ledger import Ledger
+from prefect_hpo.core.problem import Precedent, Problem, Resource
+from prefect_hpo.core.space import Params, Space
+from prefect_hpo.study.schema import SearchKind
 
 JOURNAL_FORMAT = 1
 JOURNAL_NAME = "journal.jsonl"
@@ -46,7 +47,7 @@ class Header(BaseModel):
     format: int = JOURNAL_FORMAT
     search_id: str
     name: str
-    kind: Literal["table", "function", "outcome"]
+    kind: SearchKind
     started: float
     strategy: dict[str, Any]
     metric: str
@@ -64,9 +65,9 @@ class Header(BaseModel):
     count_parameter: str | None = None
     data: DataRecord | None = None
     versions: dict[str, str] = {}
-    study_digest: str | None = None
     settings: dict[str, str] = {}
     settling: int | None = None
+    awaits_first: bool = False
     started_in: str | None = None
     identity_is_sure: bool = True
 

@@ -1,5 +1,6 @@
 """Tells an MLflow outage from a refusal, and keeps one from holding anything up for long."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -19,17 +20,24 @@ RETRY_SECONDS = 1.0
 REMEMBERED_SECONDS = 30.0
 SLOWEST_UPLOAD_RATE = 2_000_000
 Answer = TypeVar("Answer")
-_failed_at: dict[str, float] = {}
 
 
-def shorten_http_waits() -> None:
-    for name, value in HTTP_DEFAULTS.items():
-        os.environ.setdefault(name, value)
+class Client(MlflowClient):
+    """An MLflow client that remembers an outage, so that one failure spares the next its wait."""
+
+    _failed_at = -math.inf
+
+    def note_state(self, *, is_up: bool) -> None:
+        self._failed_at = -math.inf if is_up else time.monotonic()
+
+    @property
+    def seems_down(self) -> bool:
+        return time.monotonic() - self._failed_at < REMEMBERED_SECONDS
 
 
 @contextmanager
 def time_to_upload(folder: Path) -> Iterator[None]:
-    """A server answers only once it has passed a file on to its own storage."""
+    """Lengthen our own timeout, since a server answers only once it has stored a file."""
     extra = sum(each.stat().st_size for each in folder.rglob("*")) // SLOWEST_UPLOAD_RATE
     if not extra or (before := os.environ.get(TIMEOUT)) != HTTP_DEFAULTS[TIMEOUT]:
         yield
@@ -51,27 +59,15 @@ def is_outage(error: BaseException) -> bool:
     return status >= 500 or status == 429
 
 
-def note_state(client: MlflowClient, *, is_up: bool) -> None:
-    if is_up:
-        _failed_at.pop(client.tracking_uri, None)
-    else:
-        _failed_at[client.tracking_uri] = time.monotonic()
-
-
-def seems_down(client: MlflowClient) -> bool:
-    failed_at = _failed_at.get(client.tracking_uri)
-    return failed_at is not None and time.monotonic() - failed_at < REMEMBERED_SECONDS
-
-
-def unless_down(client: MlflowClient, call: Callable[[], Answer], otherwise: Answer) -> Answer:
-    """For what a search can do without. One failure spares the calls that follow it their wait."""
-    if not seems_down(client):
+def unless_down(client: Client, call: Callable[[], Answer], otherwise: Answer) -> Answer:
+    """The call's answer, or `otherwise` in an outage. For what a search can do without."""
+    if not client.seems_down:
         try:
             return call()
         except Exception as error:
             if not is_outage(error):
                 raise
-            note_state(client, is_up=False)
+            client.note_state(is_up=False)
     return otherwise
 
 

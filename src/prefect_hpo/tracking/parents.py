@@ -2,24 +2,16 @@
 
 import shutil
 import tempfile
-import time
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
+from prefect_hpo.core.tags import Tag
+from prefect_hpo.tracking.heartbeat import is_beating
 from prefect_hpo.tracking.journal import JOURNAL_NAME
 from prefect_hpo.tracking.store import all_runs, find_experiment
 
-SEARCH_TAG = "hpo.search"
-HOLDER_TAG = "hpo.holder"
-ALIVE_TAG = "hpo.alive"
-STARTED_IN_TAG = "hpo.started_in"
-ATTEMPT_TAG = "hpo.flow_run_count"
-DIED_TAG = "hpo.died"
-HOPELESS_TAG = "hpo.no_winner"
-HEARTBEAT_SECONDS = 15.0
-SILENCE_SECONDS = 90.0
 MOST_PARENTS = 100
 
 
@@ -27,13 +19,12 @@ def parent_runs(client: MlflowClient, name: str, also: str = "") -> list[Run]:
     """The study's latest searches, newest first."""
     if (experiment := find_experiment(client, name)) is None:
         return []
-    where = f"tags.`{HOLDER_TAG}` != ''{also}"
+    where = f"tags.`{Tag.HOLDER}` != ''{also}"
     return list(client.search_runs([experiment.experiment_id], where, max_results=MOST_PARENTS))
 
 
 def has_heartbeat(run: Run) -> bool:
-    is_recent = time.time() - float(run.data.tags[ALIVE_TAG]) < SILENCE_SECONDS
-    return is_recent and run.info.status == "RUNNING"
+    return run.info.status == "RUNNING" and is_beating(run.data.tags[Tag.ALIVE])
 
 
 def discard(client: MlflowClient, run: Run) -> None:
@@ -43,7 +34,7 @@ def discard(client: MlflowClient, run: Run) -> None:
 
 
 def discard_open_runs(client: MlflowClient, experiment_id: str, search: str, parent: str) -> None:
-    where = f"tags.`{SEARCH_TAG}` = '{search}' and attributes.status = 'RUNNING'"
+    where = f"tags.`{Tag.SEARCH}` = '{search}' and attributes.status = 'RUNNING'"
     for run in list(all_runs(client, experiment_id, where)):
         if run.info.run_id != parent:
             discard(client, run)
@@ -55,9 +46,9 @@ def close_dead_run(client: MlflowClient, run: Run) -> None:
     if "strategy" not in run.data.params:
         discard(client, run)  # Nothing was written to it, and it may be the double of another.
         return
-    discard_open_runs(client, run.info.experiment_id, tags[SEARCH_TAG], run_id)
-    client.set_tag(run_id, DIED_TAG, "true")
-    client.set_terminated(run_id, "KILLED", int(float(tags[ALIVE_TAG]) * 1000))
+    discard_open_runs(client, run.info.experiment_id, tags[Tag.SEARCH], run_id)
+    client.set_tag(run_id, Tag.DIED, "true")
+    client.set_terminated(run_id, "KILLED", int(float(tags[Tag.ALIVE]) * 1000))
 
 
 def upload_journal(client: MlflowClient, run_id: str, journal: Path) -> None:

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
+from prefect_hpo.core.dimensions import Choice, Dimension
+from prefect_hpo.core.errors import InputError, unknown
+from prefect_hpo.core.problem import Precedent
+from prefect_hpo.core.space import Space
+from prefect_hpo.core.tags import Tag
 from prefect_hpo.data.reading import read_table
 from prefect_hpo.data.tables.credentials import Address
 from prefect_hpo.data.tables.fetching import database_url
-from prefect_hpo.study.dimensions import Choice, Dimension
-from prefect_hpo.study.errors import InputError, unknown
 from prefect_hpo.study.precedent_sources import Direction, PrecedentSource
-from prefect_hpo.study.problem import Precedent
-from prefect_hpo.study.space import Space
 from prefect_hpo.tracking.store import all_runs
 
 OWN_METRICS: dict[str, Direction] = {"score": "maximize", "value": "minimize"}
@@ -159,7 +160,7 @@ def _mlflow_rows(source: PrecedentSource, client: MlflowClient) -> list[_Row]:
         return list(all_runs(client, experiment.experiment_id, "attributes.status = 'FINISHED'"))
 
     runs = Address(str(client.tracking_uri), None).guard(read, "Cannot read it from MLflow")[::-1]
-    own = [run for run in runs if run.data.tags.get("hpo.state") == "complete"]
+    own = [run for run in runs if run.data.tags.get(Tag.STATE) == "complete"]
     rows = [
         _Row(_params(run), run.data.metrics[key], _agreed(source, direction), _search(run))
         for run in own
@@ -168,7 +169,7 @@ def _mlflow_rows(source: PrecedentSource, client: MlflowClient) -> list[_Row]:
     ]
     if rows or not runs:
         return rows
-    runs = [run for run in runs if run.data.tags.get("hpo.state", "complete") == "complete"]
+    runs = [run for run in runs if run.data.tags.get(Tag.STATE, "complete") == "complete"]
     metrics = sorted({key for run in runs for key in run.data.metrics})
     if source.score is not None and source.score not in metrics:
         raise unknown("metric", source.score, metrics)
@@ -185,11 +186,11 @@ def _mlflow_rows(source: PrecedentSource, client: MlflowClient) -> list[_Row]:
 
 
 def _params(run: Run) -> Mapping[str, Any]:
-    exact = run.data.tags.get("hpo.params")
+    exact = run.data.tags.get(Tag.PARAMS)
     return dict(json.loads(exact) if exact else run.data.params)
 
 
 def _search(run: Run) -> str:
     """Each of this product's searches may have had other data and another metric."""
-    parent = run.data.tags.get("mlflow.parentRunId")
-    return f", search {parent}" if parent and "hpo.state" in run.data.tags else ""
+    parent = run.data.tags.get(Tag.PARENT)
+    return f", search {parent}" if parent and Tag.STATE in run.data.tags else ""

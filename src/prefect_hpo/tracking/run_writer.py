@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Run
 
-from prefect_hpo.study.ledger import Ledger
+from prefect_hpo.core.ledger import Ledger
+from prefect_hpo.core.tags import Tag
 from prefect_hpo.tracking import parents, trial_runs
+from prefect_hpo.tracking.heartbeat import Heartbeat
 from prefect_hpo.tracking.journal import Journal
-from prefect_hpo.tracking.outages import note_state, seems_down
-from prefect_hpo.tracking.parents import ALIVE_TAG, DIED_TAG, HOLDER_TAG, SEARCH_TAG
+from prefect_hpo.tracking.outages import Client
 from prefect_hpo.tracking.store import all_runs, ensure_experiment, public_uri
 from prefect_hpo.tracking.trial_runs import as_params, as_tags, milliseconds
 from prefect_hpo.tracking.trial_writer import TrialWriter
@@ -22,8 +22,8 @@ RECORD_FORMAT = 1
 PASS_SECONDS = 0.2
 RETRY_SECONDS = 3.0
 PARTING_SECONDS = 3.0
+NOTE_SECONDS = 15.0
 MOST_TIME_COPYING = 0.05
-LOGGED_TAG = "hpo.logged"
 
 
 class RunWriter:
@@ -35,7 +35,7 @@ class RunWriter:
 
     def __init__(
         self,
-        client: MlflowClient,
+        client: Client,
         journal: Journal,
         ledger: Ledger,
         tags: Mapping[str, str],
@@ -44,18 +44,23 @@ class RunWriter:
         self.client, self.header, self.ledger = client, journal.header, ledger
         self.experiment_id = ""
         self.run_id = ""
-        self.flow_run_id = tags.get("hpo.flow_run_id")
+        self.flow_run_id = tags.get(Tag.FLOW_RUN)
         self.tracking_uri = public_uri(client)
         self.trials = TrialWriter(client, self.header, ledger)
         self._journal, self._tags, self._on_open = journal.path, tags, on_open
         self._closed_before = len(ledger.closed)
         self._in_doubt = True
         self._is_open = False
-        self._next_beat = self._next_copy = 0.0
+        self._next_note = self._next_copy = 0.0
         self._copied_size = 0
         self._writing = threading.Lock()
         self._stop = threading.Event()
+        self._heartbeat = Heartbeat(self._beat)
         threading.Thread(target=self._follow, name="mlflow-writer", daemon=True).start()
+
+    def _beat(self, now: float) -> None:
+        if self._is_open:
+            self.annotate(tags={Tag.ALIVE: now})
 
     def _follow(self) -> None:
         pause = 0.0
@@ -83,24 +88,24 @@ class RunWriter:
         try:
             if was_in_doubt:
                 self._recover()
-            self._show_life()
+            self._note_progress()
             while self.trials.is_behind and not must_stop():
                 self.trials.write_next()
-                self._show_life()
+                self._note_progress()
             self._in_doubt = False
         finally:
-            note_state(self.client, is_up=not self._in_doubt)
+            self.client.note_state(is_up=not self._in_doubt)
 
     def _recover(self) -> None:
         self.experiment_id = ensure_experiment(self.client, self.header.name)
         parent = self._find_parent() or self._create_parent()
         self.run_id, tags = parent.info.run_id, parent.data.tags
         known = self.trials.written
-        if not self._is_open and tags[HOLDER_TAG] == self._tags[HOLDER_TAG]:
-            known = min(int(tags.get(LOGGED_TAG, 0)), self._closed_before)
-        self._describe_search({**self._tags, ALIVE_TAG: time.time(), LOGGED_TAG: known})
-        if DIED_TAG in tags:
-            self.client.delete_tag(self.run_id, DIED_TAG)
+        if not self._is_open and tags[Tag.HOLDER] == self._tags[Tag.HOLDER]:
+            known = min(int(tags.get(Tag.LOGGED, 0)), self._closed_before)
+        self._describe_search({**self._tags, Tag.ALIVE: time.time(), Tag.LOGGED: known})
+        if Tag.DIED in tags:
+            self.client.delete_tag(self.run_id, Tag.DIED)
         if parent.info.status != "RUNNING":
             self.client.update_run(self.run_id, "RUNNING")
         self.trials.look_up(self.experiment_id, self.run_id, known)
@@ -110,7 +115,7 @@ class RunWriter:
 
     def _find_parent(self) -> Run | None:
         """Of runs that a lost reply doubled, the one that was written to."""
-        where = f"tags.`{SEARCH_TAG}` = '{self.header.search_id}' and tags.`{HOLDER_TAG}` != ''"
+        where = f"tags.`{Tag.SEARCH}` = '{self.header.search_id}' and tags.`{Tag.HOLDER}` != ''"
         runs = all_runs(self.client, self.experiment_id, where)
         return max(runs, key=lambda run: len(run.data.params), default=None)
 
@@ -118,12 +123,12 @@ class RunWriter:
         header = self.header
         moment = time.strftime("%Y-%m-%d %H:%M", time.localtime(header.started))
         tags = {
-            SEARCH_TAG: header.search_id,
-            "hpo.kind": header.kind,
-            "hpo.format": RECORD_FORMAT,
-            "hpo.identity": "sure" if header.identity_is_sure else "assumed",
-            parents.STARTED_IN_TAG: header.started_in,
-            ALIVE_TAG: time.time(),
+            Tag.SEARCH: header.search_id,
+            Tag.KIND: header.kind,
+            Tag.FORMAT: RECORD_FORMAT,
+            Tag.IDENTITY: "sure" if header.identity_is_sure else "assumed",
+            Tag.STARTED_IN: header.started_in,
+            Tag.ALIVE: time.time(),
             **self._tags,
         }
         text, name = {t.key: t.value for t in as_tags(tags)}, f"{header.strategy['name']} {moment}"
@@ -138,21 +143,21 @@ class RunWriter:
             **({"model": ", ".join(header.models)} if header.models else {}),
             **({f"data.{k}": v for k, v in data if k != "identity_columns"} if data else {}),
         }
-        versions = {f"hpo.version.{k}": v for k, v in header.versions.items()}
+        versions = {Tag.PACKAGE_PREFIX + k: v for k, v in header.versions.items()}
         self.annotate(params=settings, tags={**versions, **tags})
         if data is not None:
             dataset = Dataset(header.name, data.fingerprint, "code", "{}")
             self.client.log_inputs(self.run_id, [DatasetInput(dataset)])
 
-    def _show_life(self) -> None:
-        """Other machines learn from this that the search lives, and how to take it over."""
-        if (now := time.monotonic()) < self._next_beat:
+    def _note_progress(self) -> None:
+        """Leave what another machine needs to take the search over."""
+        if (now := time.monotonic()) < self._next_note:
             return
-        self.annotate(tags={ALIVE_TAG: time.time(), LOGGED_TAG: self.trials.written})
+        self.annotate(tags={Tag.LOGGED: self.trials.written})
         if now >= self._next_copy:
             self._copy_journal()
             self._next_copy = now + (time.monotonic() - now) / MOST_TIME_COPYING
-        self._next_beat = now + parents.HEARTBEAT_SECONDS
+        self._next_note = now + NOTE_SECONDS
 
     def _copy_journal(self) -> None:
         if (size := self._journal.stat().st_size) != self._copied_size:
@@ -172,11 +177,15 @@ class RunWriter:
 
     def name_winner(self, trial: int, params: Mapping[str, object]) -> None:
         best = {f"best.{name}": value for name, value in params.items()}
-        self.annotate(params=best, tags={"hpo.best_trial": trial})
-        self.client.set_tag(self.trials.run_id(trial), "hpo.best", "true")
+        self.annotate(params=best, tags={Tag.BEST_TRIAL: trial})
+        self.tag_trial(trial, Tag.BEST, "true")
+
+    def tag_trial(self, trial: int, key: str, value: str) -> None:
+        self.client.set_tag(self.trials.run_id(trial), key, value)
 
     def close(self, summary: str, findings: Mapping[str, str]) -> None:
         self._stop.set()
+        self._heartbeat.stop()
         self.catch_up()
         for title, text in findings.items():
             self.client.log_text(self.run_id, text, f"findings/{trial_runs.safe_key(title)}.md")
@@ -188,7 +197,8 @@ class RunWriter:
         A search that was told to stop leaves a long backlog of trials for `resume` to write.
         """
         self._stop.set()
-        if seems_down(self.client) or not self._writing.acquire(timeout=PARTING_SECONDS * 3):
+        self._heartbeat.stop()
+        if self.client.seems_down or not self._writing.acquire(timeout=PARTING_SECONDS * 3):
             return
         deadline = time.monotonic() + (PARTING_SECONDS if status == "KILLED" else math.inf)
         with suppress(Exception):  # The study's next run closes it.
@@ -199,6 +209,6 @@ class RunWriter:
 
     def _end(self, status: str, summary: str, tags: Mapping[str, object]) -> None:
         counts = {f"trials_{state}": count for state, count in self.ledger.counts.items()}
-        ending = {"mlflow.note.content": summary, "hpo.stopped_by": self.ledger.end_reason}
-        self.annotate(counts, tags={**ending, LOGGED_TAG: self.trials.written, **tags})
+        ending = {Tag.NOTE: summary, Tag.STOPPED_BY: self.ledger.end_reason}
+        self.annotate(counts, tags={**ending, Tag.LOGGED: self.trials.written, **tags})
         self.client.set_terminated(self.run_id, status)

@@ -3,25 +3,31 @@
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import mlflow
-from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run
 from mlflow.exceptions import MlflowException
 
-from prefect_hpo.study.errors import InputError
-from prefect_hpo.study.home import home
-from prefect_hpo.tracking.outages import shorten_http_waits
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.home import file_lock, home
+from prefect_hpo.core.process import default_environment, shared
+from prefect_hpo.core.tags import Tag
+from prefect_hpo.tracking.outages import HTTP_DEFAULTS, Client
 
 RUNS_PER_PAGE = 1000
+_QUIET = {
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "1",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
 
 
 def embedded_uri() -> str:
     path = home() / "mlflow.db"
     if not path.exists():
-        with FileLock(home("locks") / "mlflow-store.lock"):
+        with file_lock("mlflow-store"):
             if not path.exists():
                 _create_store(path)
     return f"sqlite:///{path}"
@@ -48,12 +54,25 @@ def is_embedded() -> bool:
     return not mlflow.is_tracking_uri_set()
 
 
-def connect() -> MlflowClient:
-    for name in ("mlflow", "alembic"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    if not is_embedded():
-        shorten_http_waits()
-    return MlflowClient(embedded_uri() if is_embedded() else mlflow.get_tracking_uri())
+def connect() -> Client:
+    """A client of the configured MLflow, or else of the embedded store."""
+    return Client(embedded_uri() if is_embedded() else mlflow.get_tracking_uri())
+
+
+@contextmanager
+@shared
+def own_mlflow_settings() -> Iterator[None]:
+    """Make MLflow quiet and quick to give up. It takes such settings only for a whole process."""
+    loggers = [logging.getLogger(name) for name in ("mlflow", "alembic")]
+    levels = {logger: logger.level for logger in loggers}
+    with default_environment(HTTP_DEFAULTS | _QUIET):
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        try:
+            yield
+        finally:
+            for logger, level in levels.items():
+                logger.setLevel(level)
 
 
 def public_uri(client: MlflowClient) -> str:
@@ -77,7 +96,7 @@ def ensure_experiment(client: MlflowClient, name: str) -> str:
     # A database has no artifact store of its own, and MLflow would use the working directory.
     is_database = str(client.tracking_uri).startswith(("sqlite", "postgresql", "mysql", "mssql"))
     location = (home("artifacts") / name).as_uri() if is_database else None
-    tags = {"mlflow.experimentKind": "custom_model_development"}
+    tags = {Tag.EXPERIMENT_KIND: "custom_model_development"}
     try:
         return client.create_experiment(name, location, tags)
     except MlflowException:

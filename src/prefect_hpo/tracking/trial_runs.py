@@ -7,7 +7,8 @@ from statistics import pstdev
 
 from mlflow.entities import Metric, Param, RunTag
 
-from prefect_hpo.study.ledger import Ledger, Trial
+from prefect_hpo.core.ledger import Ledger, Trial
+from prefect_hpo.core.tags import Tag
 from prefect_hpo.tracking.journal import Header
 
 STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
@@ -46,9 +47,9 @@ def trial_tags(trial: Trial) -> list[RunTag]:
     exact = json.dumps(trial.params)
     return as_tags(
         {
-            "hpo.state": trial.state,
-            "hpo.params": exact if len(exact) <= LONGEST_TAG else None,
-            "hpo.error": trial.error,
+            Tag.STATE: trial.state,
+            Tag.PARAMS: exact if len(exact) <= LONGEST_TAG else None,
+            Tag.ERROR: trial.error,
         }
     )
 
@@ -69,7 +70,7 @@ def trial_metrics(header: Header, ledger: Ledger, trial: Trial) -> list[Metric]:
         if header.folds > 1 or len(folds) > 1:
             points += [(f"fold_{key}", sign * loss, fold) for fold, loss in folds.items()]
     if trial.state == "complete":
-        outcome = ledger.outcome(trial)
+        outcome = ledger.result_of(trial)
         points.append((key, sign * (outcome.loss or 0.0), 0))
         if header.folds > 1:
             points.append((f"{key}_std", pstdev(outcome.fold_losses), 0))

@@ -3,10 +3,11 @@
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
-from prefect_hpo.study.ledger import Ledger, Trial
+from prefect_hpo.core.ledger import Ledger, Trial
+from prefect_hpo.core.tags import Tag
 from prefect_hpo.tracking import trial_runs
 from prefect_hpo.tracking.journal import Header
-from prefect_hpo.tracking.parents import SEARCH_TAG, discard
+from prefect_hpo.tracking.parents import discard
 from prefect_hpo.tracking.store import all_runs
 from prefect_hpo.tracking.trial_runs import as_params, milliseconds
 
@@ -42,19 +43,19 @@ class TrialWriter:
         self._whole = set()
         runs = self._search(f"attributes.start_time >= {since}")
         for run in sorted(runs, key=lambda run: run.info.status == "RUNNING"):
-            number, run_id = int(run.data.tags["hpo.trial"]), run.info.run_id
+            number, run_id = int(run.data.tags[Tag.TRIAL]), run.info.run_id
             if not self._is_borne_out(run) or self._run_ids.setdefault(number, run_id) != run_id:
                 discard(self._client, run)
             elif run.info.status != "RUNNING":
                 self._whole.add(number)
 
     def _search(self, where: str) -> list[Run]:
-        of_parent = f"tags.`mlflow.parentRunId` = '{self._parent}' and {where}"
+        of_parent = f"tags.`{Tag.PARENT}` = '{self._parent}' and {where}"
         return list(all_runs(self._client, self._experiment, of_parent))
 
     def _is_borne_out(self, run: Run) -> bool:
         """A journal's copy may end before the last runs, whose trials are then tried again."""
-        trial = self._ledger.trials.get(int(run.data.tags["hpo.trial"]))
+        trial = self._ledger.trials.get(int(run.data.tags[Tag.TRIAL]))
         if trial is None or trial.state == "open":
             return False
         return (
@@ -65,14 +66,14 @@ class TrialWriter:
 
     def _tags(self, trial: Trial) -> dict[str, str]:
         return {
-            SEARCH_TAG: self._header.search_id,
-            "mlflow.parentRunId": self._parent,
-            "hpo.trial": str(trial.number),
+            Tag.SEARCH: self._header.search_id,
+            Tag.PARENT: self._parent,
+            Tag.TRIAL: str(trial.number),
             **{tag.key: tag.value for tag in trial_runs.trial_tags(trial)},
         }
 
     def _loss(self, trial: Trial) -> float | None:
-        return self._ledger.outcome(trial).loss if trial.state == "complete" else None
+        return self._ledger.result_of(trial).loss if trial.state == "complete" else None
 
     def write_next(self) -> None:
         loss = self._loss(trial := self._ledger.closed[self.written])
@@ -102,6 +103,6 @@ class TrialWriter:
     def run_id(self, trial: int) -> str:
         """The run of a trial that has been written, by this process or an earlier one."""
         if trial not in self._run_ids:
-            for run in self._search(f"tags.`hpo.trial` = '{trial}'"):
+            for run in self._search(f"tags.`{Tag.TRIAL}` = '{trial}'"):
                 self._run_ids[trial] = run.info.run_id
         return self._run_ids[trial]

@@ -1,1 +1,1 @@
-"""What a worker runs, and the pool of workers."""
+"""What a worker runs: the `Work` of each kind of search."""

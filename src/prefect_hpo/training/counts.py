@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from prefect_hpo.study.dimensions import Range
+from prefect_hpo.core.dimensions import Range
 from prefect_hpo.study.models import Model
 from prefect_hpo.training.fitting import USUAL_BATCH, final_step
 from prefect_hpo.training.growth import growth_of

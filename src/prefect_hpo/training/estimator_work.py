@@ -8,55 +8,30 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.model_selection._validation import _fit_and_score
 
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.space import Params, Space
-from prefect_hpo.training.work import Work
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.space import Params, Space
+from prefect_hpo.core.work import Work
+from prefect_hpo.study.schema import CrossValidation
 
 BRANCH = "subspace"
 _KEPT = ("test_scores", "train_scores", "fit_time", "score_time")
 
 
-@dataclass
-class CrossValidation:
-    """`splits` may hold repeats after the first `folds`. `metric` picks among several scorers."""
-
-    estimator: Any
-    x: Any
-    y: Any
-    splits: list[Any]
-    folds: int
-    metric: str
-    arguments: dict[str, Any]
-
-    def __call__(self, params: dict[str, Any], fold: int) -> dict[str, Any]:
-        """One fit and its scores, by the function that GridSearchCV uses."""
-        train, test = self.splits[fold % len(self.splits)]
-        outcome: dict[str, Any] = _fit_and_score(
-            clone(self.estimator),
-            self.x,
-            self.y,
-            train=train,
-            test=test,
-            parameters=params,
-            verbose=0,
-            return_times=True,
-            **self.arguments,
-        )
-        return outcome
-
-    def score(self, outcome: dict[str, Any]) -> float:
-        scores = outcome["test_scores"]
-        if not isinstance(scores, dict):
-            return float(scores)
-        return float(scores.get(self.metric, next(iter(scores.values()))))
-
-
-def own_names(space: Space, params: Params) -> dict[str, Any]:
-    """The arguments for `set_params`. In a list of spaces, names end in their space's number."""
-    resolved = space.resolve(params)
-    if BRANCH not in resolved:
-        return resolved
-    return {name.rpartition(" ")[0]: value for name, value in resolved.items() if name != BRANCH}
+def fit_fold(validation: CrossValidation, params: dict[str, Any], fold: int) -> dict[str, Any]:
+    """One fit and its scores, by the function that GridSearchCV uses."""
+    train, test = validation.splits[fold % len(validation.splits)]
+    scores: dict[str, Any] = _fit_and_score(
+        clone(validation.estimator),
+        validation.x,
+        validation.y,
+        train=train,
+        test=test,
+        parameters=params,
+        verbose=0,
+        return_times=True,
+        **validation.arguments,
+    )
+    return scores
 
 
 @dataclass
@@ -72,19 +47,32 @@ class EstimatorWork(Work):
         outcomes, bars = dict(checkpoint or {}), iter(job.bars)
         for fold in folds:
             if fold not in outcomes:
-                outcomes[fold] = self.validation(own_names(self.space, job.params), fold)
+                outcomes[fold] = fit_fold(self.validation, self.own_params(job.params, 0), fold)
             result = self._result({each: outcomes[each] for each in folds if each in outcomes})
             bar = next(bars, None)
             if fold != folds[-1] and bar is not None and (result.loss or 0.0) > bar:
                 return replace(result, lost=result.error is None), None
         return result, outcomes if self.by_folds else None
 
+    def own_params(self, params: Params, budget: int) -> dict[str, Any]:
+        """The arguments for `set_params`. In a list of spaces, names end in their space's index."""
+        resolved = self.space.resolve(params)
+        if BRANCH not in resolved:
+            return resolved
+        return {name.rpartition(" ")[0]: each for name, each in resolved.items() if name != BRANCH}
+
+    def _score(self, outcome: dict[str, Any]) -> float:
+        scores = outcome["test_scores"]
+        if not isinstance(scores, dict):
+            return float(scores)
+        return float(scores.get(self.validation.metric, next(iter(scores.values()))))
+
     def _result(self, outcomes: dict[int, dict[str, Any]]) -> Result:
         details = {
             str(fold): {key: _plain(outcome[key]) for key in _KEPT if key in outcome}
             for fold, outcome in outcomes.items()
         }
-        losses = tuple(-self.validation.score(outcome) for outcome in outcomes.values())
+        losses = tuple(-self._score(outcome) for outcome in outcomes.values())
         if all(map(math.isfinite, losses)):
             return Result(fmean(losses), losses, details=details)
         trace = next((each["fit_error"] for each in outcomes.values() if each["fit_error"]), None)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
-from prefect_hpo.study.errors import unknown
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.space import Space
-from prefect_hpo.training.work import Work
+from prefect_hpo.core.errors import unknown
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.space import Params, Space
+from prefect_hpo.core.work import Work
 
 OPTIONAL_ARGUMENTS = ("budget", "checkpoint", "fold")
 
@@ -38,6 +38,9 @@ class FunctionWork(Work):
         losses = tuple(answer.pop("value") for answer in answers)
         result = Result(sum(losses) / len(losses), losses, measures=answers[-1], gradient=slopes)
         return result, state if "checkpoint" in self._taken else None
+
+    def own_params(self, params: Params, budget: int) -> dict[str, Any]:
+        return self.space.resolve(params)
 
     def _slopes(self, gradient: Mapping[str, Any]) -> dict[str, float]:
         for name in gradient.keys() - self.space.dimensions.keys():

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from prefect_hpo.core.problem import Guidance, Resource
+from prefect_hpo.core.space import Params
 from prefect_hpo.data.scoring import Metric
 from prefect_hpo.data.splits import Folds
 from prefect_hpo.study.models import MODEL_KEY, ModelChoice
-from prefect_hpo.study.problem import Guidance, Resource
-from prefect_hpo.study.space import Params
 from prefect_hpo.training.counts import counting_of
-from prefect_hpo.training.lessons import lessons_for
+from prefect_hpo.training.prior import prior_for
 from prefect_hpo.training.race_work import RaceWork
 
 SCREEN_SHARES = (1 / 16, 1 / 4)
@@ -29,7 +29,7 @@ def prepare_races(
             if counting := counting_of(model, len(folds.dataset), max(rows), metric.name):
                 work.countings[name] = counting
     pinned: Params = {}
-    guesses, lessons = [], []
+    guesses, priors = [], []
     for name, model in models.models.items():
         top: Params = {}
         if counting := work.countings.get(name):
@@ -37,9 +37,9 @@ def prepare_races(
         pinned |= models.qualify(model, top)
         if not model.has_default_space:
             guesses.append(models.qualify(model, model.space.adapt(model.defaults)))
-        if (known := lessons_for(model, len(folds.dataset.schema))) is not None:
+        if (known := prior_for(model, len(folds.dataset.schema))) is not None:
             own = [models.qualify(model, each | top) for each in known.configurations]
-            lessons.append(replace(known, configurations=own))
+            priors.append(replace(known, configurations=own))
     family = MODEL_KEY if len(models.models) > 1 else None
     pinned.pop(family or "", None)
-    return work, Guidance(tuple(guesses), pinned, family, tuple(lessons))
+    return work, Guidance(tuple(guesses), pinned, family, tuple(priors))

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.data.predictor import Predictor
-from prefect_hpo.data.quick_scores import quick_score
 from prefect_hpo.data.scoring import Metric, Predictions
 from prefect_hpo.data.splits import Rows
-from prefect_hpo.study.jobs import Job, Result
 from prefect_hpo.study.models import Model
 from prefect_hpo.training.counts import Counting, Curve, best_count, is_over, mean_curve
 from prefect_hpo.training.table_work import TableWork, over_folds
@@ -101,9 +100,8 @@ class RaceWork(TableWork):
 
 def loss_of(metric: Metric, predictor: Predictor, rows: Rows, respond: Respond) -> float:
     """The loss of the estimator's own outputs on these rows."""
-    return -quick_score(
-        Predictions(metric, predictor, rows, lambda m: predictor.translate(m, respond(m)))
-    )
+    outputs = Predictions(metric, predictor, rows, lambda m: predictor.translate(m, respond(m)))
+    return -outputs.score_of()
 
 
 def _trails(result: Result, bar: float | None) -> bool:

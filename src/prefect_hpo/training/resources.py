@@ -1,10 +1,10 @@
 """Chooses what an early-stopping strategy rations for a table: iterations, rows or folds."""
 
+from prefect_hpo.core.dimensions import Range
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.problem import Needs, Resource, ResourceKind
 from prefect_hpo.data.splits import Folds
-from prefect_hpo.study.dimensions import Range
-from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.models import ModelChoice
-from prefect_hpo.study.problem import Resource, ResourceKind
 from prefect_hpo.study.schema import Budget
 from prefect_hpo.training.growth import Growth, growth_of
 
@@ -15,10 +15,10 @@ LEAST_ROWS_PER_CLASS = 20
 
 
 def choose_resource(
-    needs: str, budget: Budget, models: ModelChoice, folds: Folds
+    needs: Needs, budget: Budget, models: ModelChoice, folds: Folds
 ) -> tuple[Resource, Growth | None]:
     """The resource for a strategy with these `needs`, and how iterations grow if it is those."""
-    if needs in ("fits", "folds", "races"):
+    if not needs.partial_budgets:
         if budget.resource or budget.min_budget or budget.max_budget:
             raise InputError(
                 "resource, min_budget and max_budget are for strategies that stop trials early, "
@@ -30,10 +30,10 @@ def choose_resource(
     labels = folds.dataset.target.labels
     least_rows = max(LEAST_ROWS, 0 if labels is None else LEAST_ROWS_PER_CLASS * len(labels))
     kind: ResourceKind = "rows" if rows >= 9 * least_rows else "folds"
-    if needs == "checkpoints" or (growth and growth.natural):
+    if needs.checkpoints or (growth and growth.natural):
         kind = "iterations"
     kind = budget.resource or kind
-    if needs == "checkpoints" and kind != "iterations":
+    if needs.checkpoints and kind != "iterations":
         raise InputError("This strategy hands weights on, so its resource must be iterations.")
     if kind == "iterations":
         if growth is None:
@@ -42,19 +42,12 @@ def choose_resource(
                 "mlp preset, and its iteration count as a range or one number. Change the model, "
                 "or use asha with rows or folds."
             )
-        return bounded_resource(kind, max(int(count * LEAST_SHARE), 1), count, budget), growth
+        return budget.within(kind, max(int(count * LEAST_SHARE), 1), count), growth
     if budget.max_budget is not None:
         raise InputError(f"The last rung uses all {kind}, so max_budget has no effect. Remove it.")
     if kind == "folds":
-        return bounded_resource(kind, 1, folds.count, budget), None
-    return bounded_resource(kind, max(int(rows * LEAST_SHARE), least_rows), rows, budget), None
-
-
-def bounded_resource(kind: ResourceKind, low: int, high: int, budget: Budget) -> Resource:
-    high = budget.max_budget or high
-    if (budget.min_budget or 0) > high:
-        raise InputError(f"min_budget is above the full budget of {high} {kind}. Lower it.")
-    return Resource(kind, budget.min_budget or min(low, high), high)
+        return budget.within(kind, 1, folds.count), None
+    return budget.within(kind, max(int(rows * LEAST_SHARE), least_rows), rows), None
 
 
 def _growth(models: ModelChoice) -> tuple[Growth | None, int]:

@@ -7,19 +7,19 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Resource
+from prefect_hpo.core.space import Params
+from prefect_hpo.core.work import Work
 from prefect_hpo.data.predictor import Predictor
 from prefect_hpo.data.scoring import Metric
 from prefect_hpo.data.splits import Folds, Rows
-from prefect_hpo.study.jobs import Job, Result
+from prefect_hpo.study.local_code import carrying_local_modules
 from prefect_hpo.study.models import Model, ModelChoice
-from prefect_hpo.study.problem import Resource
-from prefect_hpo.study.space import Params
 from prefect_hpo.training.curves import iterations_of, staged_losses
 from prefect_hpo.training.fitting import Fit, TrainingRows
 from prefect_hpo.training.growth import Growth
-from prefect_hpo.training.local_code import carrying_local_code
 from prefect_hpo.training.measures import measure
-from prefect_hpo.training.work import Work
 
 MOST_CACHED_CELLS = 30_000_000
 REHEARSAL_ROWS = 200
@@ -51,6 +51,15 @@ class TableWork(Work):
             if self.growth and not job.last:
                 fits[fold] = fit
         return over_folds(list(results.values())), results if by_folds else fits or None
+
+    @property
+    def count_parameter(self) -> str | None:
+        """The estimator's own name for its iteration count, where that is the resource."""
+        return self.growth.parameter if self.growth else None
+
+    def own_params(self, params: Params, budget: int) -> dict[str, Any]:
+        own = self.models.pick(params)[1]
+        return {**own, self.count_parameter: budget} if self.count_parameter else own
 
     def _run_fold(
         self, job: Job, fold: int, earlier: Fit | None, measured: bool
@@ -149,7 +158,7 @@ class TableWork(Work):
 
 
 def _pickled(predictor: Predictor) -> bytes:
-    with carrying_local_code():
+    with carrying_local_modules():
         return bytes(cloudpickle.dumps(vars(predictor)))
 
 

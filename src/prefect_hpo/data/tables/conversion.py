@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.tables import dates, numbers, quick
 from prefect_hpo.data.tables.spelling import ALWAYS_MISSING, MISSING_AMONG_NUMBERS, cleaned
 from prefect_hpo.data.tables.stored import blank_out, whole_numbers
-from prefect_hpo.study.errors import InputError
 from prefect_hpo.study.sources import ReadOptions
 
 SAMPLE_SIZE = 1000

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 from urllib.parse import quote, unquote
 
-from prefect_hpo.study.errors import InputError
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.study.sources import PLACEHOLDER, USERINFO
 
 SecretLoader = Callable[[str], str]

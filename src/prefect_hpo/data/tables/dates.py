@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from prefect_hpo.study.errors import InputError
+from prefect_hpo.core.errors import InputError
 
 ZONE = r" ?(?:Z|UTC|GMT|[-+][0-9]{2}:?(?:[0-9]{2})?)"
 CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?(?: ?[AaPp][Mm])?"

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from prefect_hpo.study.errors import InputError
+from prefect_hpo.core.errors import InputError
 
 # The comma comes last and so loses a tie: it may be a decimal mark.
 SEPARATORS = "\t;|,"

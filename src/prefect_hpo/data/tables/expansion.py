@@ -5,7 +5,7 @@ import io
 import re
 import zipfile
 
-from prefect_hpo.study.errors import InputError
+from prefect_hpo.core.errors import InputError
 
 ALWAYS_ALLOWED_BYTES = 200_000_000
 LARGEST_RATIO = 200

@@ -2,19 +2,18 @@
 
 import base64
 import glob
-import importlib
-import importlib.util
-import pkgutil
-import sys
 import traceback
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.tables.credentials import Address, redact
-from prefect_hpo.study.errors import InputError
+from prefect_hpo.study.local_code import LocalCode, is_local
 
 SILENT_SERVER_SECONDS = 60
 
@@ -100,35 +99,21 @@ def run_query(query: str, connection: str, folder: Path) -> tuple[list[str], Seq
         return list(result.keys()), result.fetchall()
 
 
-def call_function(reference: str, folder: Path) -> object:
-    """The result of `module:function`. The module may lie in `folder`."""
-    sys.path.insert(0, str(folder))
-    importlib.invalidate_caches()
+def call_function(reference: str, code: LocalCode) -> object:
+    """The result of `module:function`. The module may be one of the study's own."""
     try:
-        return _find_function(reference, folder)()
+        with code.active(reference):
+            function = resolve_name(reference)
+        # The function may import or pickle in any way, so its modules stay in place meanwhile.
+        with code.active() if code.is_in_use else nullcontext():
+            return function()
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if Path(frame.filename).is_relative_to(folder)]
-        own = [frame for frame in own if frame.filename != __file__]
+        own = [each for each in frames if Path(each.filename).is_relative_to(code.folder)]
+        own = [each for each in own if is_local("", each.filename) and each.filename != __file__]
         place = f" at {Path(own[0].filename).name}, line {own[0].lineno}" if own else ""
         reason = f"{place} ({type(error).__name__}: {redact(str(error), [])})"
-    finally:
-        sys.path.remove(str(folder))
     raise InputError(
-        f"data.source {reference} failed{reason}. "
-        f"It must name a function without arguments, in a module that is installed or in {folder}."
+        f"data.source {reference} failed{reason}. It must name a function without arguments, in "
+        f"a module that is installed or in {code.folder}."
     )
-
-
-def _find_function(reference: str, folder: Path) -> Any:
-    module_name, _, function = reference.partition(":")
-    path = folder / f"{module_name}.py"
-    loaded = sys.modules.get(module_name)
-    if loaded and path.is_file() and getattr(loaded, "__file__", None) != str(path):
-        # Two studies in one process may each have a module of this name beside them.
-        spec = importlib.util.spec_from_file_location(module_name, path)
-        if spec and spec.loader:
-            module = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            return getattr(module, function)
-    return pkgutil.resolve_name(reference)

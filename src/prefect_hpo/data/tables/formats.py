@@ -13,10 +13,10 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.data.tables.expansion import check_cells, check_workbook, gunzip
 from prefect_hpo.data.tables.layout import find_table
 from prefect_hpo.data.tables.stored import clean_names, from_arrow
-from prefect_hpo.study.errors import InputError, unknown
 from prefect_hpo.study.sources import ReadOptions
 
 logger = logging.getLogger(__name__)

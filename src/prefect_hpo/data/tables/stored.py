@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.tables.spelling import clean
-from prefect_hpo.study.errors import InputError
 
 LARGEST_EXACT_FLOAT = 2**53
 

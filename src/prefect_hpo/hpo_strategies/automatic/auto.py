@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Needs, Problem
 from prefect_hpo.hpo_strategies.automatic.local_gp import LocalGp
 from prefect_hpo.hpo_strategies.automatic.race import Race
 from prefect_hpo.hpo_strategies.early_stopping.asha import Asha, Rung
 from prefect_hpo.hpo_strategies.strategy import Strategy
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
 
 # The sampler learns from every rung, so fewer trials need to go on than under plain ASHA.
@@ -20,7 +20,7 @@ TRIALS_A_TURN = 12
 class Auto(Asha):
     """Trials race the leader over a table's folds, or climb ASHA's rungs of a function's budget."""
 
-    needs = "races"  # type: ignore[assignment]
+    needs = Needs.RACES
     Options = Strategy.Options  # type: ignore[assignment]
 
     def __init__(self, problem: Problem, options: Settings) -> None:

@@ -5,8 +5,8 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.history import Evidence
-from prefect_hpo.study.space import Floats
 
 
 def on_one_scale(levels: list[tuple[Evidence, NDArray[np.bool_]]]) -> Evidence:

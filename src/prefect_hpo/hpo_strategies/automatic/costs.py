@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prefect_hpo.core.dimensions import Value
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.ranking import sort_key
+from prefect_hpo.core.space import Floats, Params
 from prefect_hpo.hpo_strategies.automatic.transfer import Transfer
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
-from prefect_hpo.study.dimensions import Value
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.ranking import sort_key
-from prefect_hpo.study.space import Floats, Params
 
 RIDGE = 0.3
 # Every job pays this too, so a nearly free fit is no bargain.

@@ -6,6 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from prefect_hpo.core.dimensions import Value
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Floats, Params
 from prefect_hpo.hpo_strategies.automatic.budgets import on_one_scale
 from prefect_hpo.hpo_strategies.automatic.costs import CostModel, Families
 from prefect_hpo.hpo_strategies.automatic.transfer import Transfer
@@ -21,11 +25,7 @@ from prefect_hpo.hpo_strategies.model_based.gaussian_process import (
 from prefect_hpo.hpo_strategies.model_based.surrogate import Observations, tamed
 from prefect_hpo.hpo_strategies.plain.random import sobol_point
 from prefect_hpo.hpo_strategies.sampler import Sampler
-from prefect_hpo.study.dimensions import Value
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Floats, Params
 
 STARTUP = 6
 GUIDED_STARTUP = 3
@@ -52,7 +52,7 @@ class LocalGp(Sampler):
         self.families = None if guidance.family is None else Families(problem, guidance.family)
         self._transfers = {
             self._family(each.configurations[0]): Transfer(each, self.encoding)
-            for each in guidance.lessons
+            for each in guidance.priors
         }
         self._costs: dict[Value, CostModel] = {}
         self._kernels: dict[bytes, Kernel] = {}

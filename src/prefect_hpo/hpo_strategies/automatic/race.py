@@ -5,8 +5,8 @@ from collections import defaultdict, deque
 from dataclasses import replace
 from statistics import fmean, median, pstdev, variance
 
-from prefect_hpo.study.jobs import Result
-from prefect_hpo.study.problem import Problem
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Problem
 
 # In standard errors of the gap. Under a timeout, time saved on a trial buys other trials.
 TIMED_MARGIN = 0.5

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from prefect_hpo.core.problem import Prior
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
 from prefect_hpo.hpo_strategies.model_based.gaussian_process import fit_kernel
 from prefect_hpo.hpo_strategies.model_based.surrogate import LEAST_STD, standardised
-from prefect_hpo.study.problem import Lessons
-from prefect_hpo.study.space import Floats
 
 # As shares of the variance between tables.
 REMAINDER = 0.3
@@ -23,7 +23,7 @@ DISTRUST = 0.5
 
 
 class Transfer:
-    def __init__(self, lessons: Lessons, encoding: Encoding) -> None:
+    def __init__(self, lessons: Prior, encoding: Encoding) -> None:
         self.points = encoding.points(lessons.configurations)
         self._known = known = encoding.features(self.points)
         losses = np.array(lessons.losses).T

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from prefect_hpo.core.dimensions import Value
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
-from prefect_hpo.study.dimensions import Value
-from prefect_hpo.study.space import Floats
 
 GOOD_POINTS = 3
 CANDIDATES = 256

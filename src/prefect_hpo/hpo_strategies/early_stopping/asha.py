@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Needs, Problem
+from prefect_hpo.core.ranking import objective_values, sort_key
 from prefect_hpo.hpo_strategies.catalog import make_sampler
 from prefect_hpo.hpo_strategies.early_stopping.rungs import (
     HalvingOptions,
@@ -16,9 +19,6 @@ from prefect_hpo.hpo_strategies.early_stopping.rungs import (
     rung_budgets,
 )
 from prefect_hpo.hpo_strategies.strategy import Strategy
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.ranking import objective_values, sort_key
 
 # Constraint violation, how many results dominate it, loss, and order of arrival.
 Standing = tuple[float, int, float, int]
@@ -73,7 +73,7 @@ class Rung:
 class Asha(Strategy):
     """Resumes a paused trial in the best 1/eta of its rung, highest rung first, or starts one."""
 
-    needs = "budgets"
+    needs = Needs.BUDGETS
 
     class Options(HalvingOptions):
         sampler: str | dict[str, Any] = Field("tpe", description="What suggests new trials")

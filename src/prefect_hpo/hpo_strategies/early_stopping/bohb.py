@@ -4,16 +4,16 @@ import numpy as np
 from pydantic import Field
 from scipy.special import logsumexp
 
+from prefect_hpo.core.dimensions import Choice
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Floats, Params, Space
 from prefect_hpo.hpo_strategies.early_stopping.hyperband import bracket_sizes
 from prefect_hpo.hpo_strategies.early_stopping.rungs import RungOptions
 from prefect_hpo.hpo_strategies.early_stopping.successive_halving import Brackets
 from prefect_hpo.hpo_strategies.early_stopping.truncated import normal_within_unit
 from prefect_hpo.hpo_strategies.history import Evidence, History
 from prefect_hpo.hpo_strategies.sampler import Sampler
-from prefect_hpo.study.dimensions import Choice
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Floats, Params, Space
 
 LEAST_BANDWIDTH = 1e-3
 MOST_KERNELS = 200

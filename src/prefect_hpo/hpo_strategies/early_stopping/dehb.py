@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.ranking import best_first
+from prefect_hpo.core.space import Floats, Params
 from prefect_hpo.hpo_strategies.batches import Plan, Request
 from prefect_hpo.hpo_strategies.early_stopping.hyperband import Hyperband
 from prefect_hpo.hpo_strategies.early_stopping.rungs import HalvingOptions
 from prefect_hpo.hpo_strategies.evolution.operators import rand_1_bin
 from prefect_hpo.hpo_strategies.strategy import SAMPLER_ATTEMPTS
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.ranking import best_first
-from prefect_hpo.study.space import Floats, Params
 
 PARENTS = 3
 

@@ -9,15 +9,15 @@ from itertools import count
 import numpy as np
 from pydantic import Field
 
-from prefect_hpo.hpo_strategies.batches import BatchStrategy, Outcome, Plan, Request
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.jobs import Result
+from prefect_hpo.core.problem import Needs, Problem
+from prefect_hpo.core.ranking import best_first
+from prefect_hpo.core.space import Floats, Params
+from prefect_hpo.hpo_strategies.batches import BatchStrategy, Finished, Plan, Request
 from prefect_hpo.hpo_strategies.early_stopping.offspring import Offspring
 from prefect_hpo.hpo_strategies.early_stopping.racing import rank_sums, worse_than_best
-from prefect_hpo.study.errors import InputError
-from prefect_hpo.study.jobs import Result
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.ranking import best_first
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Floats, Params
 
 MOST_IDLE_TESTS = 2
 WIDENINGS = (1, 1, 2, 4, 16)
@@ -31,13 +31,13 @@ class Racer:
     losses: dict[int, float] = field(default_factory=dict)
 
 
-Step = Generator[list[Request], list[Outcome], list[Racer]]
+Step = Generator[list[Request], list[Finished], list[Racer]]
 
 
 class Irace(BatchStrategy):
     """One race after another, each between the last one's elites and their children."""
 
-    needs = "folds"
+    needs = Needs.FOLDS
 
     class Options(Settings):
         runs: int | None = Field(None, ge=1, description="Fits in all, one for each fold scored")

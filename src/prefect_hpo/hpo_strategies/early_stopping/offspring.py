@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from prefect_hpo.core.dimensions import Choice
+from prefect_hpo.core.space import Floats, Params, Space
 from prefect_hpo.hpo_strategies.early_stopping.truncated import normal_within_unit
-from prefect_hpo.study.dimensions import Choice
-from prefect_hpo.study.space import Floats, Params, Space
 
 FIRST_SPREAD = 0.5
 LEAST_SPREAD = 1e-6

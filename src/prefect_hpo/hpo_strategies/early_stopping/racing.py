@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from prefect_hpo.study.space import Floats
+from prefect_hpo.core.space import Floats
 
 
 def rank_sums(losses: Floats) -> Floats:

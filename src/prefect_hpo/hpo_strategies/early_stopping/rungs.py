@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from prefect_hpo.study.problem import Problem, Resource
+from prefect_hpo.core.problem import Problem, Resource
 from prefect_hpo.study.settings import Settings
 
 

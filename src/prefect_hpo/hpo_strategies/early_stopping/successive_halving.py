@@ -2,6 +2,8 @@
 
 from collections import deque
 
+from prefect_hpo.core.problem import Needs, Problem
+from prefect_hpo.core.ranking import best_first
 from prefect_hpo.hpo_strategies.batches import BatchStrategy, Plan, Request
 from prefect_hpo.hpo_strategies.catalog import make_sampler
 from prefect_hpo.hpo_strategies.early_stopping.rungs import (
@@ -10,14 +12,12 @@ from prefect_hpo.hpo_strategies.early_stopping.rungs import (
     opens_at_full_budget,
     rung_budgets,
 )
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.ranking import best_first
 
 
 class Brackets(BatchStrategy):
     """Runs cycles of brackets, each of which keeps the best 1/eta of its trials at every rung."""
 
-    needs = "budgets"
+    needs = Needs.BUDGETS
 
     def __init__(self, problem: Problem, options: RungOptions) -> None:
         super().__init__(problem, options)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from prefect_hpo.study.space import Floats
+from prefect_hpo.core.space import Floats
 
 
 def normal_within_unit(centres: Floats, widths: Floats | float, rng: np.random.Generator) -> Floats:

@@ -8,14 +8,14 @@ import numpy as np
 from cmaes import CatCMAwM, get_warm_start_mgd
 from pydantic import Field
 
+from prefect_hpo.core.dimensions import Choice
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Floats, Params, params_key
 from prefect_hpo.hpo_strategies.evolution.genes import unordered
 from prefect_hpo.hpo_strategies.history import Evidence, History
 from prefect_hpo.hpo_strategies.sampler import Sampler
-from prefect_hpo.study.dimensions import Choice
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Floats, Params, params_key
 
 LEAST_POPULATION = 4
 LEAST_FOR_WARM_START = 10

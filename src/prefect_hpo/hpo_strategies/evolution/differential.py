@@ -3,14 +3,14 @@
 import numpy as np
 from pydantic import Field
 
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Params
 from prefect_hpo.hpo_strategies.evolution.genes import genes, population_size
 from prefect_hpo.hpo_strategies.evolution.operators import rand_1_bin
 from prefect_hpo.hpo_strategies.history import Evidence, History
 from prefect_hpo.hpo_strategies.sampler import Sampler
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Params
 
 LEAST_POPULATION = 4
 

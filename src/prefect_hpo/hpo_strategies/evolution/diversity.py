@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from prefect_hpo.study.dimensions import Choice
-from prefect_hpo.study.space import Floats, Params, Space
+from prefect_hpo.core.dimensions import Choice
+from prefect_hpo.core.space import Floats, Params, Space
 
 
 def distinct_best(space: Space, ranked: Sequence[Params], count: int, seed: int = 0) -> list[int]:

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_hpo.study.dimensions import Choice
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.space import Floats, Params, Space
+from prefect_hpo.core.dimensions import Choice
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Floats, Params, Space
 
 USUAL_TRIALS = 100
 

@@ -3,12 +3,12 @@
 import numpy as np
 from pydantic import Field
 
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Floats, Params
 from prefect_hpo.hpo_strategies.evolution.genes import genes, population_size, reflect, unordered
 from prefect_hpo.hpo_strategies.history import History
 from prefect_hpo.hpo_strategies.sampler import Sampler
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Floats, Params
 
 BLEND_MARGIN = 0.3
 LEAST_STEP, MOST_STEP = 0.03, 0.3

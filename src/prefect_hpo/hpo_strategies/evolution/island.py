@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Params
 from prefect_hpo.hpo_strategies.evolution.lineage import Lineage
 from prefect_hpo.hpo_strategies.history import History
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.space import Params
 
 BARREN_GENERATIONS = 10
 

@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 import numpy as np
 from pydantic import Field
 
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.ranking import best_first, objective_values, sort_key
+from prefect_hpo.core.space import Params, params_key
 from prefect_hpo.hpo_strategies.evolution.diversity import distinct_best
 from prefect_hpo.hpo_strategies.evolution.genes import population_size
 from prefect_hpo.hpo_strategies.evolution.mutation import Mutation
 from prefect_hpo.hpo_strategies.evolution.tables import params_table
 from prefect_hpo.hpo_strategies.history import History
 from prefect_hpo.hpo_strategies.sampler import Sampler
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.ranking import best_first, objective_values, sort_key
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Params, params_key
 
 Scored = tuple[Job, Result]
 FOUNDERS_PER_PLACE = 3

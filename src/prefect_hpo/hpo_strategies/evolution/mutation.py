@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from prefect_hpo.core.space import Params, Space
 from prefect_hpo.hpo_strategies.evolution.genes import genes, reflect, unordered
-from prefect_hpo.study.space import Params, Space
 
 UNIFORM_SPREAD = 1 / math.sqrt(12)
 

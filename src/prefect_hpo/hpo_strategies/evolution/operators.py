@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prefect_hpo.study.space import Floats
+from prefect_hpo.core.space import Floats
 
 
 def rand_1_bin(

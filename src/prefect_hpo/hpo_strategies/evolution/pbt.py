@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from prefect_hpo.hpo_strategies.batches import BatchStrategy, Outcome, Plan, Request
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Needs, Problem
+from prefect_hpo.core.ranking import best_first, sort_key
+from prefect_hpo.core.space import Params
+from prefect_hpo.hpo_strategies.batches import BatchStrategy, Finished, Plan, Request
 from prefect_hpo.hpo_strategies.evolution.perturbation import frozen_parameters, perturb
 from prefect_hpo.hpo_strategies.evolution.tables import params_table
-from prefect_hpo.study.errors import InputError
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.ranking import best_first, sort_key
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Params
 
 FEW_STEPS, MANY_STEPS = 10, 20
 TRIALS_PER_STEP = 5
@@ -29,7 +29,7 @@ class Pbt(BatchStrategy):
     population, further ones run on the workers that the first leaves idle.
     """
 
-    needs = "checkpoints"
+    needs = Needs.CHECKPOINTS
 
     class Options(Settings):
         population: int | None = Field(None, ge=2, description="Members that train side by side")
@@ -56,7 +56,7 @@ class Pbt(BatchStrategy):
         first = max(resource.high / steps, resource.low)
         self._budgets = [round(b) for b in np.linspace(resource.high, first, steps)[::-1]]
         self._jobs: dict[int, Job] = {}
-        self._finished: list[Outcome] = []
+        self._finished: list[Finished] = []
 
     def _replaced(self, members: int) -> int:
         return min(max(round(self.options.quantile * members), 1), members // 2)
@@ -128,7 +128,7 @@ class Pbt(BatchStrategy):
             if not (members := self._survivors((yield going_on + copies))):
                 return
 
-    def _survivors(self, outcomes: list[Outcome]) -> list[Job]:
+    def _survivors(self, outcomes: list[Finished]) -> list[Job]:
         """The jobs that gave a score, best first."""
         scored = [(job, result) for job, result in outcomes if result.loss is not None]
         return [scored[row][0] for row in best_first(self.problem, [r for _, r in scored])]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from prefect_hpo.study.dimensions import Dimension, Range, Value
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.space import Params, Space
+from prefect_hpo.core.dimensions import Dimension, Range, Value
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Params, Space
 
 
 def frozen_parameters(problem: Problem) -> set[str]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from prefect_hpo.study.space import Params, Space
-from prefect_hpo.study.text import Table
+from prefect_hpo.core.space import Params, Space
+from prefect_hpo.core.text import Table
 
 
 def params_table(space: Space, rows: Sequence[tuple[Mapping[str, object], Params]]) -> str:

@@ -10,35 +10,39 @@ from typing import Any
 
 from pydantic import Field, create_model
 
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Needs, Problem
 from prefect_hpo.hpo_strategies.catalog import make_sampler
 from prefect_hpo.hpo_strategies.strategy import Strategy
-from prefect_hpo.study.bilevel import DescentSettings
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
+from prefect_hpo.study.descent import (
+    DESCENT,
+    KERNEL,
+    UNROLLED_NETWORK,
+    DescentSettings,
+    GradientPreset,
+)
 from prefect_hpo.study.settings import Settings
+
+_ONE_RUN = {"step_size": (0.003, 0.03, 0.1)}
+_NETWORK = {"training_steps": 2000, "rows": 10**9}
+_DEEP_NETWORK = {**_NETWORK, "layers": (64, 64, 64)}
 
 
 class DescentOptions(Settings):
     sampler: str | dict[str, Any] = Field("random", description="Chooses each descent's settings")
 
 
-def _options(owner: str, *names: str) -> Any:
-    """Some of the shared settings, under a name by which a snapshot can find the class."""
+def _options(*names: str) -> Any:
+    """An `Options` class with some of the shared settings."""
     known = DescentSettings.model_fields
     fields: dict[str, Any] = {name: (known[name].annotation, known[name]) for name in names}
-    return create_model(
-        "Options",
-        __base__=DescentOptions,
-        __module__=__name__,
-        __qualname__=f"{owner}.Options",
-        **fields,
-    )
+    return create_model("Options", __base__=DescentOptions, **fields)
 
 
 class Descents(Strategy):
     """Takes each descent to full budget, in blocks of the smallest budget."""
 
-    needs = "checkpoints"
+    needs = Needs.CHECKPOINTS
 
     def __init__(self, problem: Problem, options: DescentOptions) -> None:
         super().__init__(problem, options)
@@ -63,18 +67,24 @@ class Descents(Strategy):
 class Hypergradient(Descents):
     """Implicit or unrolled differentiation of training."""
 
-    Options = _options(
-        "Hypergradient", *(name for name in DescentSettings.model_fields if name != "response")
-    )
+    takes_bilevel = True
+    gradient_presets = {
+        "linear": GradientPreset(DESCENT, 3, 5, 40),
+        "svm": GradientPreset(DESCENT, 1, 5, 20, KERNEL),
+        "mlp": GradientPreset(DESCENT, 1, 4, 12, UNROLLED_NETWORK),
+    }
+    Options = _options(*(name for name in DescentSettings.model_fields if name != "response"))
 
 
 class SelfTuning(Descents):
     """Differentiation through a learned response of the weights to the hyperparameters."""
 
-    Options = _options("SelfTuning", "response", "training_steps", "splits", "patience", "layers")
+    gradient_presets = {"mlp": GradientPreset(_ONE_RUN, 1, 250, 500, _NETWORK, "self_tuning")}
+    Options = _options("response", "training_steps", "splits", "patience", "layers")
 
 
 class Darts(Descents):
     """Differentiation of a softmax mixture of architectures."""
 
-    Options = _options("Darts", "training_steps", "splits", "patience", "layers")
+    gradient_presets = {"mlp": GradientPreset(_ONE_RUN, 1, 300, 300, _DEEP_NETWORK, "darts")}
+    Options = _options("training_steps", "splits", "patience", "layers")

@@ -3,6 +3,10 @@
 import numpy as np
 from pydantic import Field
 
+from prefect_hpo.core.dimensions import Range
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Floats, Params, params_key
 from prefect_hpo.hpo_strategies.gradient.sloped_process import (
     Readings,
     SlopedProcess,
@@ -12,19 +16,24 @@ from prefect_hpo.hpo_strategies.history import Evidence
 from prefect_hpo.hpo_strategies.model_based.acquisition import maximise
 from prefect_hpo.hpo_strategies.model_based.base import GOOD_POINTS
 from prefect_hpo.hpo_strategies.model_based.gp import Gp
-from prefect_hpo.study.bilevel import INNER_LOSS
-from prefect_hpo.study.dimensions import Range
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.space import Floats, Params, params_key
+from prefect_hpo.study.descent import INNER_LOSS, KERNEL, UNROLLED_NETWORK, GradientPreset
 
 MOST_VALUES = 100
 MOST_SLOPES = 200
 NUDGE = 1e-6
 
+_KERNEL_SPANS = {"penalty": (1e-3, 0.1, 100.0), "length_scale": (0.3, 3.0, 100.0)}
+_NETWORK_SPANS = {"weight_decay": (1e-3, 1.0, 100.0), "learning_rate": (1e-3, 0.01, 0.05)}
+
 
 class GradientGp(Gp):
     """Acts as `gp` until it has gradients, and with several objectives, whose blend has none."""
+
+    gradient_presets = {
+        "linear": GradientPreset({"penalty": (1e-3, 1.0, 1e5)}, 10),
+        "svm": GradientPreset(_KERNEL_SPANS, 15, settings=KERNEL),
+        "mlp": GradientPreset(_NETWORK_SPANS, 15, settings=UNROLLED_NETWORK),
+    }
 
     class Options(Gp.Options):
         startup: int = Field(3, ge=2, description="Results needed before the first model")

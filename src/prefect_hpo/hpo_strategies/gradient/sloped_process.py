@@ -7,9 +7,9 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.spatial.distance import cdist
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.model_based.gaussian_process import Kernel
 from prefect_hpo.hpo_strategies.model_based.surrogate import LEAST_STD
-from prefect_hpo.study.space import Floats
 
 LENGTHS = (0.15, 0.3, 0.6, 1.2, 2.4)
 NOISES = (1e-8, 1e-4, 1e-2)

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import erfcx, log_ndtr, ndtr
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
-from prefect_hpo.study.space import Floats
 
 Acquisition = Callable[[Floats, Floats, float], Floats]
 AcquisitionName = Literal["ei", "pi", "lcb"]

@@ -6,6 +6,8 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Floats, Params
 from prefect_hpo.hpo_strategies.history import MOST_PRECEDENTS, Evidence, History
 from prefect_hpo.hpo_strategies.model_based.acquisition import (
     ACQUISITIONS,
@@ -18,9 +20,7 @@ from prefect_hpo.hpo_strategies.model_based.pooling import pooled_evidence
 from prefect_hpo.hpo_strategies.model_based.surrogate import Observations, Surrogate, tamed
 from prefect_hpo.hpo_strategies.plain.random import sobol_point
 from prefect_hpo.hpo_strategies.sampler import Sampler
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Floats, Params
 
 GOOD_POINTS = 5
 MOST_CANDIDATES_TRIED = 200

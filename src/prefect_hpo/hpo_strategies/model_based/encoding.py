@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_hpo.study.dimensions import Choice, Range
-from prefect_hpo.study.space import Floats, Params, Space
+from prefect_hpo.core.dimensions import Choice, Range
+from prefect_hpo.core.space import Floats, Params, Space
 
 MOST_STEPS = 1000  # A range with more values than this is modelled as continuous.
 CELLS = 512

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.history import History
 from prefect_hpo.hpo_strategies.model_based.base import BayesianSampler
 from prefect_hpo.hpo_strategies.model_based.gp import fit_process
@@ -14,7 +15,6 @@ from prefect_hpo.hpo_strategies.model_based.surrogate import (
     Observations,
 )
 from prefect_hpo.hpo_strategies.model_based.trees import TreeCommittee
-from prefect_hpo.study.space import Floats
 
 LEAST_WEIGHT = 0.05
 

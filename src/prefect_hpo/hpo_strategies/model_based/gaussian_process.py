@@ -12,8 +12,8 @@ from scipy.linalg import cho_solve, cholesky, lapack
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.model_based.surrogate import LEAST_STD, Observations
-from prefect_hpo.study.space import Floats
 
 LEAST_NOISE = 1e-6
 MOST_EVALUATIONS = 35

@@ -7,15 +7,15 @@ from functools import lru_cache
 import numpy as np
 from pydantic import Field
 
+from prefect_hpo.core.dimensions import Choice
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Floats, Params
 from prefect_hpo.hpo_strategies.history import History, normal_scores
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
 from prefect_hpo.hpo_strategies.model_based.parities import Bits, fit_polynomial, minimiser
 from prefect_hpo.hpo_strategies.model_based.region import Region
 from prefect_hpo.hpo_strategies.sampler import Sampler
-from prefect_hpo.study.dimensions import Choice
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Floats, Params
 
 LEAST_SAMPLES, MOST_SAMPLES = 10, 100
 TRIALS_WITHOUT_A_BUDGET = 200

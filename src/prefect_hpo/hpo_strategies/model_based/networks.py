@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.model_based.surrogate import (
     FOLDS,
     Observations,
     out_of_fold,
     training_rows,
 )
-from prefect_hpo.study.space import Floats
 
 HIDDEN = 24
 BATCH = 64

@@ -1,17 +1,16 @@
 """Sparse polynomials over ±1 bits: recovering one from samples, and minimising it."""
 
 import math
-import warnings
 from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lasso_path
 
+from prefect_hpo.core.process import ignoring_warnings
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.model_based.surrogate import standardised
-from prefect_hpo.study.space import Floats
 
 Bits = NDArray[np.int8]
 Polynomial = dict[tuple[int, ...], float]
@@ -58,7 +57,7 @@ def _lasso(products: Bits, prices: Floats, targets: Floats) -> tuple[NDArray[np.
         chosen = np.union1d(chosen, np.argsort(-fit)[:LASSO_PRODUCTS])
         design = products[chosen].T / prices[chosen]
         design -= design.mean(axis=0)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with ignoring_warnings():  # The largest coefficients are clear before it converges.
             weights = lasso_path(design, targets, alphas=[PENALTY], max_iter=100)[1][:, 0]
         residual = targets - design @ weights
         chosen, weights = chosen[np.abs(weights) > 1e-9], weights[np.abs(weights) > 1e-9]

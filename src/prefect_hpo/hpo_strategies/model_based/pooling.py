@@ -6,8 +6,8 @@ where trials were dropped, and keeps going back there.
 
 import numpy as np
 
+from prefect_hpo.core.space import Floats, Params
 from prefect_hpo.hpo_strategies.history import Evidence, History, normal_scores
-from prefect_hpo.study.space import Floats, Params
 
 
 def pooled_evidence(history: History, rng: np.random.Generator, precedents: int) -> Evidence:

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.history import Evidence
 from prefect_hpo.hpo_strategies.model_based.base import ModelSampler
 from prefect_hpo.hpo_strategies.model_based.surrogate import Observations
-from prefect_hpo.study.space import Floats
 
 MOST_EVIDENCE = 500
 TRIALS_WORTH_ALL_PRECEDENTS = 10

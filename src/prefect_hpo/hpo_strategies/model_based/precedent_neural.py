@@ -3,12 +3,12 @@
 import numpy as np
 from pydantic import Field
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.history import Evidence
 from prefect_hpo.hpo_strategies.model_based.acquisition import neighbours
 from prefect_hpo.hpo_strategies.model_based.base import best_points
 from prefect_hpo.hpo_strategies.model_based.networks import NetworkCommittee
 from prefect_hpo.hpo_strategies.model_based.precedent import PrecedentSampler
-from prefect_hpo.study.space import Floats
 
 STARTS = 16
 LEAST_TRAINING_STEPS, MOST_TRAINING_STEPS = 40, 150

@@ -4,6 +4,7 @@ import numpy as np
 from pydantic import Field
 from sklearn.tree import DecisionTreeRegressor
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.history import Evidence, History
 from prefect_hpo.hpo_strategies.model_based.acquisition import neighbours
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding, Mask
@@ -11,7 +12,6 @@ from prefect_hpo.hpo_strategies.model_based.precedent import PrecedentSampler
 from prefect_hpo.hpo_strategies.model_based.region import Region
 from prefect_hpo.hpo_strategies.model_based.surrogate import Observations
 from prefect_hpo.hpo_strategies.model_based.trees import TreeCommittee
-from prefect_hpo.study.space import Floats
 
 CANDIDATES_PER_BOX = 64
 RANKING_TREES = 8

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.history import Evidence
 from prefect_hpo.hpo_strategies.model_based.base import ModelSampler, best_points
-from prefect_hpo.study.space import Floats
 
 PREDICTION_WEIGHTS = (0.3, 0.5, 0.8, 0.95)
 CANDIDATES_PER_DIMENSION = 100

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prefect_hpo.core.dimensions import Choice
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding, Mask
-from prefect_hpo.study.dimensions import Choice
-from prefect_hpo.study.space import Floats
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.model_based.encoding import Mask
-from prefect_hpo.study.space import Floats
 
 FOLDS = 4
 PENDING_REACH = (0.03, 0.5)

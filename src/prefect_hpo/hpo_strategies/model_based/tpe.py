@@ -17,13 +17,13 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial, create_trial
 from pydantic import Field
 
+from prefect_hpo.core.dimensions import Choice, Dimension, Range
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Params, params_key
 from prefect_hpo.hpo_strategies.history import History
 from prefect_hpo.hpo_strategies.model_based.pooling import pooled_evidence
 from prefect_hpo.hpo_strategies.sampler import Sampler
-from prefect_hpo.study.dimensions import Choice, Dimension, Range
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Params, params_key
 
 MOST_EVIDENCE = 500
 # Only the best tenth counts as good, and more precedents would crowd today's trials out of it.

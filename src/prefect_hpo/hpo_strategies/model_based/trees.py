@@ -4,12 +4,12 @@ import numpy as np
 from sklearn import config_context
 from sklearn.tree import DecisionTreeRegressor
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.model_based.surrogate import (
     Observations,
     out_of_fold,
     training_rows,
 )
-from prefect_hpo.study.space import Floats
 
 
 class TreeCommittee:

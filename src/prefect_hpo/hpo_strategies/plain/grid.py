@@ -5,13 +5,13 @@ import math
 import numpy as np
 from pydantic import Field
 
+from prefect_hpo.core.dimensions import Choice, Range
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Params, Space
 from prefect_hpo.hpo_strategies.history import History
 from prefect_hpo.hpo_strategies.sampler import Sampler
-from prefect_hpo.study.dimensions import Choice, Range
-from prefect_hpo.study.errors import InputError
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Params, Space
 
 LARGEST_GRID = 100_000
 MOST_WHOLE_NUMBERS_KEPT = 10
@@ -23,6 +23,7 @@ class Grid(Sampler):
 
     stateful = True
     bounded = True
+    exhaustive = True
 
     class Options(Settings):
         points: int | None = Field(None, ge=2, le=LARGEST_GRID, description="Values per range")

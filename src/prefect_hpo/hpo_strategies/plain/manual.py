@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.problem import Problem
 from prefect_hpo.hpo_strategies.history import History
 from prefect_hpo.hpo_strategies.sampler import Sampler
-from prefect_hpo.study.errors import InputError
-from prefect_hpo.study.problem import Problem
 from prefect_hpo.study.settings import Settings
 
 
 class Manual(Sampler):
     bounded = True
+    starts_only = True
 
     def __init__(self, problem: Problem, options: Settings) -> None:
         super().__init__(problem, options)

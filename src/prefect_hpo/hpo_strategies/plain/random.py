@@ -3,10 +3,10 @@
 import numpy as np
 from pydantic import Field
 
+from prefect_hpo.core.space import Floats, Params
 from prefect_hpo.hpo_strategies.history import History
 from prefect_hpo.hpo_strategies.sampler import Sampler
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.space import Floats, Params
 
 
 class Random(Sampler):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from prefect_hpo.study.space import Floats
+from prefect_hpo.core.space import Floats
 from prefect_hpo.training.gradient.hypergradient import Hypergradient, Warm
 from prefect_hpo.training.gradient.runtime import jax, optax
 

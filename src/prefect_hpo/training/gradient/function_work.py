@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from prefect_hpo.study.bilevel import Bilevel, DescentSettings
-from prefect_hpo.study.errors import InputError
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.space import params_key
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.space import params_key
+from prefect_hpo.core.work import Work
+from prefect_hpo.study.bilevel import Bilevel
+from prefect_hpo.study.descent import DescentSettings
 from prefect_hpo.training.function_work import FunctionWork
 from prefect_hpo.training.gradient.progress import STEPS, Progress
-from prefect_hpo.training.work import Work
 
 
 class BilevelWork(Work):

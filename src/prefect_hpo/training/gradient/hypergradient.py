@@ -7,9 +7,10 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import cg
 
-from prefect_hpo.study.bilevel import UNROLLED, Bilevel, DescentSettings, Loss
-from prefect_hpo.study.errors import InputError
-from prefect_hpo.study.space import Floats
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.space import Floats
+from prefect_hpo.study.bilevel import Bilevel, Loss
+from prefect_hpo.study.descent import UNROLLED, DescentSettings
 from prefect_hpo.training.gradient.runtime import jax, jnp
 
 NEWTON_STEPS = 50

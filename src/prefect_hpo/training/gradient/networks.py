@@ -10,7 +10,7 @@ import cloudpickle
 import numpy as np
 
 from prefect_hpo.data.splits import Rows
-from prefect_hpo.study.bilevel import DescentSettings
+from prefect_hpo.study.descent import DescentSettings
 from prefect_hpo.training.gradient import numpy_network
 from prefect_hpo.training.gradient.numpy_network import NetworkClassifier, NetworkRegressor, forward
 from prefect_hpo.training.gradient.runtime import jax, jnp, optax

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from prefect_hpo.study.bilevel import DescentSettings
+from prefect_hpo.study.descent import DescentSettings
 from prefect_hpo.training.gradient import networks
 from prefect_hpo.training.gradient.networks import ADAM, Network, adam_step, batch_loss, row_losses
 from prefect_hpo.training.gradient.numpy_network import ACTIVATIONS, LAYERS, forward
@@ -193,3 +193,9 @@ class OneRun:
     def learned(self, state: Any) -> Values:
         names, kinds = self.network.layer_names, self.method.learned(state[2][0])
         return {kind: dict(zip(names, each, strict=False)) for kind, each in kinds.items()}
+
+
+LEARNERS = {
+    "self_tuning": lambda sample, settings: OneRun(SelfTuning(settings.response), sample, settings),
+    "darts": lambda sample, settings: OneRun(Darts(), sample, settings),
+}

@@ -12,8 +12,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from prefect_hpo.study.bilevel import UNROLLED, Bilevel, DescentSettings
-from prefect_hpo.study.space import Floats
+from prefect_hpo.core.space import Floats
+from prefect_hpo.study.bilevel import Bilevel
+from prefect_hpo.study.descent import UNROLLED, DescentSettings
 from prefect_hpo.training.gradient import networks
 from prefect_hpo.training.gradient.descent import Descent, Point
 from prefect_hpo.training.gradient.hypergradient import Hypergradient

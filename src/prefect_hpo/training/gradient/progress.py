@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from prefect_hpo.study.jobs import Job, Result
+from prefect_hpo.core.jobs import Job, Result
 
 STEPS = "steps"
 

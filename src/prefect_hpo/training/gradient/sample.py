@@ -5,9 +5,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.data.splits import Folds, Rows
-from prefect_hpo.study.bilevel import DescentSettings
-from prefect_hpo.study.space import Floats
+from prefect_hpo.study.descent import DescentSettings
 from prefect_hpo.training.fitting import TrainingRows
 
 Values = dict[str, Any]

@@ -8,12 +8,12 @@ from typing import Any
 
 import cloudpickle
 
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.space import Params, params_key
 from prefect_hpo.data.predictor import Predictor
 from prefect_hpo.data.splits import Rows
-from prefect_hpo.study.bilevel import INNER_LOSS, DescentSettings
-from prefect_hpo.study.jobs import Job, Result
+from prefect_hpo.study.descent import INNER_LOSS, DescentSettings
 from prefect_hpo.study.models import Model
-from prefect_hpo.study.space import Params, params_key
 from prefect_hpo.training.fitting import TrainingRows
 from prefect_hpo.training.gradient.progress import STEPS, Progress, repeat
 from prefect_hpo.training.gradient.sample import Learner, Sample, Values, inner_folds
@@ -22,7 +22,7 @@ from prefect_hpo.training.table_work import TableWork
 
 @dataclass(kw_only=True)
 class DescentWork(TableWork):
-    """`learner` is a differentiable preset's name, `self_tuning` or `darts`."""
+    """The work of a descent on a table. `learner` names the model that is differentiated."""
 
     learner: str
     settings: DescentSettings
@@ -32,16 +32,16 @@ class DescentWork(TableWork):
     def model(self) -> Model:
         return next(iter(self.models.models.values()))
 
+    def own_params(self, params: Params, budget: int) -> dict[str, Any]:
+        return dict(params)
+
     def learner_on(self, training: TrainingRows, rows: Rows) -> Any:
         from prefect_hpo.training.gradient import one_run, presets
 
         inner = inner_folds(self.folds, rows, self.settings)
         sample = Sample.of(training, rows, inner, len(self.folds.split.search))
-        if self.learner in presets.PRESETS:
-            return presets.PRESETS[self.learner](sample, self.settings)
-        is_darts = self.learner == "darts"
-        method = one_run.Darts() if is_darts else one_run.SelfTuning(self.settings.response)
-        return one_run.OneRun(method, sample, self.settings)
+        learners: dict[str, Any] = {**presets.PRESETS, **one_run.LEARNERS}
+        return learners[self.learner](sample, self.settings)
 
     def fold_learner(self, fold: int) -> Any:
         return self.learner_on(self.encode(self.model, fold, 1.0)[0], self.folds[fold][0])

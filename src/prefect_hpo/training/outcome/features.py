@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from prefect_hpo.core.dimensions import Choice, Dimension, Range
+from prefect_hpo.core.errors import InputError, unknown
+from prefect_hpo.core.space import Params, Space
 from prefect_hpo.data.columns import Schema, find_column
-from prefect_hpo.study.dimensions import Choice, Dimension, Range
-from prefect_hpo.study.errors import InputError, unknown
-from prefect_hpo.study.outcome import Bounds, Limits, Outcome
-from prefect_hpo.study.space import Params, Space
+from prefect_hpo.study.outcome import Bounds, Limits, OutcomeSpec
 
 MOST_CATEGORIES = 50
 Conform = Callable[[pd.DataFrame, Schema], pd.DataFrame]
@@ -21,7 +21,7 @@ class Features:
     """`real` holds the reference rows as the model takes them. `notes` say what was assumed."""
 
     def __init__(
-        self, settings: Outcome, schema: Schema, conform: Conform, real: pd.DataFrame
+        self, settings: OutcomeSpec, schema: Schema, conform: Conform, real: pd.DataFrame
     ) -> None:
         self.schema, self.conform, self.real = schema, conform, real
         self.notes: list[str] = []

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from prefect_hpo.core.errors import InputError, unknown
+from prefect_hpo.core.space import Floats
 from prefect_hpo.data.predictor import Predictor
-from prefect_hpo.study.errors import InputError, unknown
-from prefect_hpo.study.loading import import_object
-from prefect_hpo.study.outcome import Code, LinearBound, Outcome
-from prefect_hpo.study.space import Floats
+from prefect_hpo.study.local_code import LocalCode
+from prefect_hpo.study.outcome import Code, LinearBound, OutcomeSpec
 from prefect_hpo.training.outcome.distances import Strangeness
 from prefect_hpo.training.outcome.features import Features
 
@@ -23,17 +23,17 @@ class Landscape:
     """Making one tries the model and the user's functions on the real rows."""
 
     def __init__(
-        self, settings: Outcome, predictor: Predictor, features: Features, folder: str
+        self, settings: OutcomeSpec, predictor: Predictor, features: Features, local: LocalCode
     ) -> None:
         self.features, self.goal, self._predictor = features, settings.goal, predictor
         self.strangeness = Strangeness(features)
         self._column = _class_column(predictor, settings.label)
-        self._objective = settings.objective and _function(settings.objective, folder)
+        self._objective = settings.objective and _function(settings.objective, local)
         self._is_near_data = settings.penalty == "near_data"
         is_own = settings.penalty not in ("near_data", "none")
-        self._penalty = _function(settings.penalty, folder) if is_own else None
+        self._penalty = _function(settings.penalty, local) if is_own else None
         self._constraints = [
-            self._linear(each) if isinstance(each, LinearBound) else _function(each, folder)
+            self._linear(each) if isinstance(each, LinearBound) else _function(each, local)
             for each in settings.constraints
         ]
         self.known = features.real.copy()
@@ -111,13 +111,13 @@ class Landscape:
         return total
 
 
-def _function(code: Code, folder: str) -> Callable[..., Any]:
+def _function(code: Code, local: LocalCode) -> Callable[..., Any]:
     if isinstance(code, str) and not all(map(str.isidentifier, code.replace(":", ".").split("."))):
         raise InputError(
             f"{code!r} is not an import path, and formulas are not run. Give module:function or, "
             "for a constraint, a sum such as {sum: {water: 1, cement: -0.5}, high: 0}."
         )
-    found: Callable[..., Any] = import_object(code, folder) if isinstance(code, str) else code
+    found: Callable[..., Any] = local.load(code) if isinstance(code, str) else code
     if not callable(found):
         raise InputError(f"{code!r} is not a function. Give module:function.")
     return found

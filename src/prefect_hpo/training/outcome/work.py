@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from prefect_hpo.study.dimensions import Range
-from prefect_hpo.study.jobs import Job, Result
-from prefect_hpo.study.outcome import Outcome
-from prefect_hpo.study.problem import Problem
-from prefect_hpo.study.space import Params
+from prefect_hpo.core.dimensions import Range
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Params
+from prefect_hpo.core.work import Work
+from prefect_hpo.study.outcome import OutcomeSpec
 from prefect_hpo.training.outcome.distances import Separation
 from prefect_hpo.training.outcome.landscape import Landscape
-from prefect_hpo.training.work import Work
 
 Judge = Callable[[list[Params]], Sequence[Result]]
 Evolve = Callable[[Problem, Judge, int], tuple[list[tuple[Job, Result]], int]]
@@ -28,7 +28,9 @@ MOST_ENDS_TRIED = 10
 class OutcomeWork(Work):
     """`evolve` runs lineages on a problem, and gives their optima and the evaluations used."""
 
-    def __init__(self, settings: Outcome, landscape: Landscape, evolve: Evolve, seed: int) -> None:
+    def __init__(
+        self, settings: OutcomeSpec, landscape: Landscape, evolve: Evolve, seed: int
+    ) -> None:
         self.settings, self.landscape, self._evolve, self._seed = settings, landscape, evolve, seed
         self.features = landscape.features
         self._separation = Separation(self.features)

@@ -1,0 +1,1 @@
+"""The records that every layer shares: jobs, the ledger, the problem, its space and errors."""

@@ -1,0 +1,199 @@
+"""A study's table, checked and ready: roles, models, metric, holdout and folds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier, is_regressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from prefect_hpo.core.dimensions import Choice
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.data.baselines import dummy_predictions
+from prefect_hpo.data.dataset import Dataset, build_dataset, labelled_rows
+from prefect_hpo.data.identity import hash_rows, identities, identity_columns
+from prefect_hpo.data.scoring import Metric, metric_classifies, resolve_metric
+from prefect_hpo.data.splits import Cut, Folds, Rows, split_rows
+from prefect_hpo.data.target import Target
+from prefect_hpo.study.models import ModelChoice, build_models, model_specs, takes_raw_columns
+from prefect_hpo.study.schema import Study
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedTable:
+    """A table's labelled `rows`, their roles, and the models and the metric that suit them.
+
+    `notes` say what was left out or assumed.
+    """
+
+    study: Study
+    rows: pd.DataFrame
+    dataset: Dataset
+    models: ModelChoice
+    metric: Metric
+    notes: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedTable(CheckedTable):
+    """A checked table with its rows' identities, its holdout, its folds and a dummy's scores."""
+
+    identity_columns: list[str]
+    identities: Any
+    folds: Folds
+    dummy_scores: list[float]
+
+    @cached_property
+    def row_hashes(self) -> Any:
+        """A hash of all that the study reads of each row, so that any change to it shows."""
+        data = self.dataset
+        roles = [data.target.values, data.weights, data.groups, data.times]
+        if data.target.labels is not None:
+            roles[0] = data.target.labels[data.target.values]
+        extra = pd.DataFrame({i: each for i, each in enumerate(roles) if each is not None})
+        return hash_rows(data.features[sorted(data.schema)]) ^ hash_rows(extra)
+
+
+def check_table(study: Study, table: pd.DataFrame) -> CheckedTable:
+    """The table in the study's terms, or an `InputError` for whatever would fail later."""
+    notes: list[str] = []
+    specs, scorer = model_specs(study), resolve_metric(study.metric, study.code)
+    rows = labelled_rows(table, study.data, notes)
+    dataset = build_dataset(
+        rows,
+        study.data,
+        notes,
+        classifies=_implied([spec.name for spec in specs], scorer),
+        keeps_id_like=any(takes_raw_columns(spec) for spec in specs),
+    )
+    target = dataset.target
+    models = build_models(
+        specs,
+        study,
+        classifies=target.labels is not None,
+        rows=_fewest_training_rows(study, dataset),
+        width=len(dataset.schema),
+    )
+    metric = Metric(scorer or _default_metric(dataset, models), dataset)
+    _check_models(models, metric)
+    if metric.uses_positive and "brier" not in metric.name:
+        positive = target.labels[target.positive].item()
+        notes.append(f"{metric.name} is for the class {positive!r} (data.positive).")
+    return CheckedTable(study, rows, dataset, models, metric, notes)
+
+
+def split_table(
+    table: CheckedTable,
+    earlier_identity: Sequence[str] = (),
+    outer_fold: Cut | None = None,
+    cuts: list[Cut] | None = None,
+) -> PreparedTable:
+    """The table with its holdout and folds, or an `InputError` if it is too small for them.
+
+    `earlier_identity` holds the identity columns of the study's last search.
+    """
+    study, dataset = table.study, table.dataset
+    columns = identity_columns(table.rows, study.data, list(dataset.schema), earlier_identity)
+    known_as = identities(table.rows, columns)
+    split = split_rows(dataset, known_as, study, outer_fold)
+    if study.holdout and not len(split.holdout):
+        raise InputError("Too few distinct rows or groups for a holdout. Add some, or raise it.")
+    folds = Folds(dataset, split, study.cv, study.seed, cuts)
+    dummies = [_dummy_score(table.metric, train, scored, "a fold") for train, scored in folds]
+    if study.holdout:
+        _dummy_score(table.metric, split.search, split.holdout, "the holdout")
+    return PreparedTable(
+        **vars(table),
+        identity_columns=columns,
+        identities=known_as,
+        folds=folds,
+        dummy_scores=dummies,
+    )
+
+
+def _check_models(models: ModelChoice, metric: Metric) -> None:
+    task = metric.dataset.target.task
+    for model in models.models.values():
+        estimator = model.estimator
+        if is_classifier(estimator) if task == "regression" else is_regressor(estimator):
+            raise InputError(f"{model.name} cannot do a {task} task. Choose another model.")
+        offers = any(hasattr(estimator, method) for method in metric.methods)
+        # A preset is calibrated, and a searched parameter such as `loss` may add the method.
+        searches_choices = any(isinstance(d, Choice) for d in model.space.dimensions.values())
+        if not (offers or model.preset or searches_choices):
+            raise InputError(
+                f"{metric.name} needs {' or '.join(metric.methods)}, which "
+                f"{model.name} lacks. Choose another metric."
+            )
+        while isinstance(estimator, Pipeline):
+            estimator = estimator[-1]
+        takes_weights = any(
+            has_fit_parameter(estimator, name)
+            for name in ("sample_weight", "fit_params", "params", "kwargs")
+        )
+        if metric.dataset.weights is not None and not takes_weights:
+            raise InputError(f"{model.name} takes no weights. Remove it, or data.weight.")
+
+
+def _dummy_score(metric: Metric, train: Rows, scored: Rows, where: str) -> float:
+    """A dummy's score, which also proves that the metric can be computed on these rows."""
+    target = metric.dataset.target
+    if target.labels is not None and len(np.unique(target.values[train])) < 2:
+        raise InputError(f"The rows before {where} hold only one class. {_class_advice(target)}")
+    try:
+        score = dummy_predictions(metric, train, scored).score()
+    except Exception as error:
+        if not metric.named and isinstance(error, AttributeError):
+            return 0.0  # The scorer reads something that only the real estimator has.
+        cause = str(error).rstrip(".")
+    else:
+        if math.isfinite(score):
+            return score
+        cause = "its score is not a number"
+    lacks_class = (
+        target.labels is not None
+        and not np.isin(np.arange(len(target.labels)), target.values[scored]).all()
+    )
+    advice = _class_advice(target) if lacks_class else "Choose another metric."
+    raise InputError(
+        f"The metric {metric.name} fails on {where} of this {target.task} task: {cause}. {advice}"
+    )
+
+
+def _class_advice(target: Target) -> str:
+    counts = np.bincount(target.values)
+    return (
+        f"The class {target.labels[counts.argmin()].item()!r} has {counts.min():,} rows, too "
+        "few for every split. Add rows, lower cv, or use a metric such as accuracy."
+    )
+
+
+def _implied(models: list[Any], metric: Any) -> bool | None:
+    """Whether the user's estimator, or else the metric, is for classes."""
+    for model in models:
+        if not isinstance(model, str) and (is_classifier(model) or is_regressor(model)):
+            return bool(is_classifier(model))
+    return metric_classifies(metric)
+
+
+def _fewest_training_rows(study: Study, dataset: Dataset) -> int:
+    """A safe guess, needed before the folds are cut."""
+    folds = study.cv if isinstance(study.cv, int) else 5
+    return max(len(dataset) // (4 if dataset.times is None else 3 * (folds + 1)), 1)
+
+
+def _default_metric(dataset: Dataset, models: ModelChoice) -> str:
+    def all_offer(*methods: str) -> bool:
+        estimators = (model.estimator for model in models.models.values())
+        return all(any(hasattr(each, method) for method in methods) for each in estimators)
+
+    if dataset.target.task == "regression":
+        return "neg_root_mean_squared_error"
+    if dataset.target.task == "binary":
+        return "roc_auc" if all_offer("predict_proba", "decision_function") else "accuracy"
+    return "neg_log_loss" if all_offer("predict_proba") else "accuracy"

@@ -1,0 +1,5 @@
+"""Prefect around a search: schedules, deployments, events, status and the embedded servers."""
+
+from prefect_hpo.core.process import switch_off_telemetry
+
+switch_off_telemetry()

@@ -1,0 +1,124 @@
+"""The search for good inputs of a registered model."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from prefect_hpo.core.dimensions import Range
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import Space
+from prefect_hpo.data.columns import find_column
+from prefect_hpo.engine.fingerprint import digest
+from prefect_hpo.engine.inputs import Inputs
+from prefect_hpo.engine.kinds.kind import Finished, Kind, Searched
+from prefect_hpo.engine.plan import Plan, stopping_rules
+from prefect_hpo.hpo_strategies.evolution.island import Island
+from prefect_hpo.hpo_strategies.evolution.lineage import Lineage
+from prefect_hpo.registry.predicting import features_of, load_version, text_inputs
+from prefect_hpo.registry.versions import Registry
+from prefect_hpo.report import outcome_review
+from prefect_hpo.report.outcome_result import OutcomeResult
+from prefect_hpo.study.outcome import OutcomeSpec, OutcomeStudy
+from prefect_hpo.training.outcome.features import Features
+from prefect_hpo.training.outcome.landscape import Landscape
+from prefect_hpo.training.outcome.real_rows import RealRows
+from prefect_hpo.training.outcome.work import OutcomeWork
+
+MOST_REFERENCE_ROWS = 50_000
+ROWS_FOR_SPREADS = 300
+POPULATION = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutcomePlan(Plan):
+    """A plan with the real rows, and with the `version` of the model that predicts `target`."""
+
+    work: OutcomeWork
+    real: RealRows
+    version: int
+    target: str
+    notes: list[str]
+
+    @property
+    def title(self) -> str:
+        return self.study.kind
+
+
+class OutcomeKind(Kind):
+    """Each trial is an island of lineages. Their optima are then refined into proposals."""
+
+    def plan(self, study: OutcomeStudy, inputs: Inputs) -> OutcomePlan:
+        # The work holds the rows, and so has no need of an address that may hold a password.
+        settings = study.without_addresses().objective
+        options = Lineage.Options.parse({"population": POPULATION, **settings.lineage}, "lineage")
+        if Registry(inputs.client(), study.name).model() is not None:
+            raise InputError(
+                f"{study.name!r} names a study, whose history this search must stay out of. "
+                "Choose another name."
+            )
+        registry = Registry(inputs.client(), settings.model)
+        version = inputs.once("version", lambda: str(registry.version(settings.version).version))
+        model, record = load_version(registry, registry.version(version))
+        table = inputs.rows(study.objective.source, settings.read, text_inputs(model))
+        real, notes = features_of(model, table), []
+        if len(real) > MOST_REFERENCE_ROWS:
+            real = real.sample(MOST_REFERENCE_ROWS, random_state=0).sort_index()
+            notes.append(f"The reference is a sample of {MOST_REFERENCE_ROWS:,} rows.")
+        features = Features(settings, model.predictor.schema, model.conform, real)
+        landscape = Landscape(settings, model.predictor, features, study.code)
+        column = find_column(record.target, table.columns)
+        targets = None if column is None else table.loc[real.index, column]
+        unplaced = {key: value for key, value in settings if key != "reference"}
+        trials, limits = stopping_rules(study, 1)
+        space = Space({"island": Range(0, settings.islands - 1, integer=True)})
+        return OutcomePlan(
+            study=study,
+            problem=Problem(space, trials=trials, starts=tuple(space.every_point())),
+            work=make_work(settings, landscape, options, study.seed),
+            limits=limits,
+            fingerprint={
+                **inputs.fingerprint(study.model_copy(update={"objective": unplaced})),
+                "the model's version": version,
+                "the reference": digest(pd.util.hash_pandas_object(features.real).values.tobytes()),
+            },
+            record={
+                "strategy": {"name": "lineage", **options.model_dump(exclude={"optima"})},
+                "metric": "value" if isinstance(settings.goal, str) else "miss",
+                "sign": -1 if settings.goal == "maximize" else 1,
+            },
+            real=RealRows(landscape, (real.index + 1).tolist(), targets),
+            version=int(version),
+            target=record.target,
+            notes=notes + features.notes,
+        )
+
+    def finish(self, plan: OutcomePlan, searched: Searched) -> Finished:
+        settings, ledger = plan.work.settings, searched.ledger
+        found = searched.steps.propose(searched.pool, ledger, searched.last_round)
+        proposals = plan.real.beside(found.inputs)
+        searched.writer.catch_up()
+        common = searched.result_fields(ledger.ranked()[0])
+        common.update(best_params=proposals[0]["inputs"], measures={})
+        result = OutcomeResult(
+            **common,
+            model=settings.model,
+            version=plan.version,
+            aim=outcome_review.aim(settings, plan.target),
+            proposals=proposals,
+            best_real=plan.real.best(),
+            evaluations=found.evaluations,
+            notes=plan.notes,
+            cautions=outcome_review.cautions(proposals, settings.count, ledger),
+        )
+        outcome_review.log(searched.writer, result, settings, plan.real.landscape)
+        return Finished(result, outcome_review.write_up(result), found)
+
+
+def make_work(
+    settings: OutcomeSpec, landscape: Landscape, options: Lineage.Options, seed: int
+) -> OutcomeWork:
+    real = landscape.features.real
+    sample = real.sample(min(len(real), ROWS_FOR_SPREADS), random_state=0)
+    island = Island(options, landscape.features.spread_sample(sample))
+    return OutcomeWork(settings, landscape, island.evolve, seed)

@@ -1,1 +1,0 @@
-"""The search for good inputs of a registered model."""

@@ -1,1 +1,0 @@
-"""Studies made ready to run, one kind of plan a file."""

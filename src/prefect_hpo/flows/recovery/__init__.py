@@ -1,1 +1,0 @@
-"""What lets a stopped or killed search continue."""

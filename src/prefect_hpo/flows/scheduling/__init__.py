@@ -1,1 +1,0 @@
-"""Unattended retuning: the flow, its schedules and deployments, its events and status."""

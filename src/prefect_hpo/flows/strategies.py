@@ -1,0 +1,50 @@
+"""A named flow for each strategy, and `tune_with` for a loop of the user's own."""
+
+from functools import cache
+from typing import Any, cast
+
+from prefect import Flow, flow
+from prefect.context import FlowRunContext
+
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.engine.entry import run_study
+from prefect_hpo.engine.orchestrator import Loop
+from prefect_hpo.engine.session import Request
+from prefect_hpo.flows.orchestrator import InThisFlow, flow_name, require_threads
+from prefect_hpo.hpo_strategies.catalog import find, split_spec
+from prefect_hpo.report.results import SearchResult, TuneResult
+from prefect_hpo.study.loading import load_study
+
+
+@cache
+def strategy_flow(name: str) -> Flow[..., SearchResult]:
+    """The flow `prefect_hpo.flows.<name>`. The study's options stay if it names this strategy."""
+
+    def search(study: Any) -> SearchResult:
+        require_threads()
+        loaded = load_study(study)
+        if loaded.strategy is None or split_spec(loaded.strategy)[0] != name:
+            loaded = loaded.model_copy(update={"strategy": name})
+        return run_study(loaded, Request(InThisFlow(), unattended=True))
+
+    # These make `prefect_hpo.flows.<name>` the flow's entry point in a deployment.
+    search.__name__ = search.__qualname__ = name
+    search.__module__ = "prefect_hpo.flows"
+    return flow(
+        name=flow_name(name),
+        description=f"{find(name).summary}. `study` is a study file's path, or its contents.",
+        persist_result=False,
+        validate_parameters=False,
+    )(search)
+
+
+def tune_with(loop: Loop, study: Any, **options: Any) -> TuneResult:
+    """`tune` within the calling flow, with `loop(search, pool)` in place of the built-in loop.
+
+    The loop calls the tasks in `prefect_hpo.tasks`, and any of its own. What it returns is the
+    upstream of the final fit. `study` and `options` are as for `tune`.
+    """
+    if FlowRunContext.get() is None:
+        raise InputError("tune_with runs inside a flow. Call it from one, or use tune.")
+    require_threads()
+    return cast(TuneResult, run_study(load_study(study, **options), Request(InThisFlow(loop))))

@@ -1,0 +1,124 @@
+"""What a search gives back."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from prefect_hpo.core.dimensions import label
+
+if TYPE_CHECKING:
+    from prefect_hpo.registry.bootstrap import Rival
+
+
+@dataclass(kw_only=True)
+class SearchResult:
+    """What every kind of search gives back.
+
+    `schedule` is set where parameters changed during training, as under `pbt`. `learned` holds
+    the hyperparameters that a gradient strategy descended.
+    """
+
+    name: str
+    strategy: str
+    best_params: dict[str, Any]
+    best_trial: int
+    trials: dict[str, int]
+    stopped_by: str
+    run_id: str
+    flow_run_id: str | None
+    tracking_uri: str
+    seconds: float
+    measures: dict[str, float] = field(default_factory=dict)
+    pareto_front: list[dict[str, Any]] = field(default_factory=list)
+    alternatives: list[dict[str, Any]] = field(default_factory=list)
+    schedule: list[dict[str, Any]] = field(default_factory=list)
+    learned: Any = field(default=None, repr=False)
+    cautions: list[str] = field(default_factory=list)
+    run_url: str | None = None
+    flow_run_url: str | None = None
+    report_gaps: list[str] = field(default_factory=list, repr=False)
+    findings: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def to_json(self) -> str:
+        return json.dumps({each.name: _plain(getattr(self, each.name)) for each in fields(self)})
+
+
+@dataclass(kw_only=True)
+class MinimizeResult(SearchResult):
+    """What `minimize` gives back."""
+
+    best_value: float
+
+
+@dataclass(kw_only=True)
+class EstimatorResult(MinimizeResult):
+    """What `FlowSearchCV` gets back. `best_value` is a score, so higher is better."""
+
+    candidates: list[dict[str, Any]] = field(default_factory=list, repr=False)
+
+
+@dataclass(kw_only=True)
+class TuneResult(SearchResult):
+    """What `tune` gives back.
+
+    `cv_score` chose the winner, so it is optimistic; `holdout_score` is the honest figure.
+    """
+
+    metric: str
+    task: str
+    rows: int
+    best_model: str
+    cv_score: float
+    holdout_score: float | None = None
+    holdout_interval: tuple[float, float] | None = None
+    dummy_score: float | None = None
+    default_score: float | None = None
+    rivals: list["Rival"] = field(default_factory=list)
+    defaults_note: str | None = None
+    model_uri: str | None = None
+    version: int | None = None
+    champion_version: int | None = None
+    champion_score: float | None = None
+    decision: str | None = None
+    promoted: bool = False
+    reason: str = "`register` is off for this search."
+    notes: list[str] = field(default_factory=list)
+    nested_score: float | None = None
+    nested_scores: list[float] = field(default_factory=list)
+    optimism: float | None = None
+
+    def add_nested(self, scores: Sequence[float]) -> None:
+        if scores:
+            self.nested_scores, self.nested_score = list(scores), fmean(scores)
+            self.optimism = self.cv_score - self.nested_score
+
+
+@dataclass(kw_only=True)
+class SkippedResult(TuneResult):
+    """A run that made no search. It has the usual fields, with `None` for what only one gives."""
+
+    strategy: Any
+    metric: Any
+    task: Any
+    rows: Any
+    best_params: Any = None
+    best_trial: Any = None
+    best_model: Any = None
+    cv_score: Any = None
+    trials: dict[str, int] = field(
+        default_factory=lambda: {"complete": 0, "pruned": 0, "failed": 0}
+    )
+    stopped_by: str = "skipped"
+    decision: str | None = "skipped"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(each) for each in value]
+    return label(value)

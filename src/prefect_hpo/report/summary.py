@@ -1,0 +1,216 @@
+"""A result in words, for the terminal, the run pages and the head of the report."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial, singledispatch
+from typing import TYPE_CHECKING
+
+from prefect_hpo.core.text import REPORT_NAME, Table, counted, escape, pairs, shorten
+from prefect_hpo.report import links
+from prefect_hpo.report.outcome_result import PICTURE_NAME, OutcomeResult
+from prefect_hpo.report.results import MinimizeResult, SearchResult, SkippedResult, TuneResult
+from prefect_hpo.study.durations import in_words
+
+if TYPE_CHECKING:
+    from prefect_hpo.report.contents import Report
+    from prefect_hpo.tracking.journal import Header
+
+Rows = list[tuple[str, str]]
+LONGEST_FACT = 1000
+MOST_FRONT_TRIALS = 20
+_STOPS = {
+    "trials": "the trial budget was used",
+    "exhausted": "nothing was left to try",
+    "left": "the flow's own loop ended",
+    "timeout": "time ran out",
+    "patience": "the score stopped improving",
+    "settled": "gains on earlier winners were within noise (`short_retunes: false` searches on)",
+    "target": "the target was reached",
+}
+
+
+@dataclass(frozen=True)
+class Wording:
+    """What one kind of result says of itself, as titled lines.
+
+    The terminal shows `opening`, `winner`, `verdict` and `notes`, below any `table`. The pages
+    lead with `headline`, `lead` and `scores` in place of `opening` and `verdict`.
+    """
+
+    headline: str = ""
+    lead: str = ""
+    table: str = ""
+    opening: Rows = field(default_factory=list)
+    winner: Rows = field(default_factory=list)
+    verdict: Rows = field(default_factory=list)
+    notes: Rows = field(default_factory=list)
+    commands: Rows = field(default_factory=list)
+    scores: Callable[[int], Table | None] = lambda holdout_rows: None
+    artifact: str = REPORT_NAME
+
+
+@singledispatch
+def wording(result: SearchResult) -> Wording:
+    raise NotImplementedError(type(result).__name__)
+
+
+@wording.register
+def _of_function(result: MinimizeResult) -> Wording:
+    return Wording(
+        headline=f"Best value {result.best_value:.6g}, in trial {result.best_trial}",
+        opening=[_trials(result), ("Best value", f"{result.best_value:.6g}")],
+        winner=[("Best parameters", _params(result)), *_runners_up(result)],
+    )
+
+
+@wording.register
+def _of_skip(result: SkippedResult) -> Wording:
+    return Wording(verdict=[("Decision", "skipped"), ("Why", result.reason)])
+
+
+@wording.register
+def _of_outcome(result: OutcomeResult) -> Wording:
+    return Wording(table=f"{result.aligned()}\n\n", opening=result.facts(), artifact=PICTURE_NAME)
+
+
+@wording.register
+def _of_table(result: TuneResult) -> Wording:
+    winner = [
+        ("Best model", f"{result.best_model} with {_params(result)}"),
+        ("Search score", f"{result.cv_score:.5g} {result.metric}, by cross-validation"),
+    ]
+    if outer := result.nested_scores:
+        spread = f"{len(outer)} outer folds, from {_span((min(outer), max(outer)))}"
+        optimism = f"the search score's optimism is {result.optimism:+.3g}"
+        winner.append(("Nested score", f"{result.nested_score:.5g} over {spread}; {optimism}"))
+    name, commands = shlex.quote(result.name), []
+    if result.version is not None and result.champion_version is not None:
+        commands.append(("Predict", f"prefect-hpo predict {name} TABLE"))
+    if result.version is not None and not result.promoted:
+        commands.append(("Promote anyway", f"prefect-hpo promote {name} {result.version}"))
+    return Wording(
+        headline=_decision(result).capitalize() if result.decision else "Not registered",
+        lead=result.reason,
+        opening=[_trials(result)],
+        winner=winner + _runners_up(result),
+        verdict=_verdict(result),
+        notes=[("Note", note) for note in (*result.notes, result.defaults_note) if note],
+        commands=commands,
+        scores=partial(_scores, result),
+    )
+
+
+def as_text(result: SearchResult) -> str:
+    """The summary for the terminal."""
+    words, url = wording(result), result.run_url
+    if url and not result.report_gaps:
+        # In a narrow window MLflow puts a run's description out of sight; the report opens on it.
+        url = links.artifact_url(url, words.artifact)
+    review = url or result.tracking_uri
+    if links.needs_ui_command(result.tracking_uri):
+        review = "prefect-hpo ui" + (f", then {url}" if url else "")
+    rows = [*words.opening, *words.winner, *words.verdict, *words.notes]
+    rows += [("Check", caution) for caution in result.cautions]
+    rows += [("Report", gap) for gap in result.report_gaps]
+    rows += [("Review", review), *words.commands]
+    width = max(len(title) for title, _ in rows)
+    return words.table + "\n".join(f"{title:<{width}}  {text}" for title, text in rows)
+
+
+def fill_in(report: "Report", result: SearchResult, header: "Header") -> None:
+    """Give the report its headline, its scores, and the facts that those leave unsaid."""
+    words, data = wording(result), header.data
+    report.headline, report.lead, rows = words.headline, words.lead, list(words.winner)
+    if data is not None:
+        report.scores = words.scores(data.holdout_rows)
+        split = f"{counted(header.folds, 'fold')}, and {data.holdout_rows:,} rows held out"
+        task = f"{data.task} target {data.target!r}"
+        rows.append(("Data", f"{data.rows:,} rows from {data.source}; {task}; {split}"))
+    spent = sum(each.seconds for each in report.standings.ledger.results.values())
+    cost = in_words(spent) if spent >= 10 else f"{spent:.2g}s"
+    rows += [_trials(result), ("Cost", f"{cost} in trials, on {counted(header.workers, 'worker')}")]
+    report.facts = [(title, shorten(text, LONGEST_FACT)) for title, text in rows + words.notes]
+
+
+def as_markdown(result: SearchResult, report: "Report") -> str:
+    """The summary for the run pages. Links come early, since MLflow cuts a long one short."""
+    pages = {
+        "Report with plots": result.run_url and links.artifact_url(result.run_url, REPORT_NAME),
+        "Run in MLflow": result.run_url,
+        "Flow run in Prefect": result.flow_run_url,
+    }
+    # MLflow folds all but the first lines away, so those say whether there is more to see.
+    alert = f" {counted(len(report.cautions), 'thing')} to check." if report.cautions else ""
+    parts = [
+        f"**{escape(report.headline)}.{alert}** {escape(report.lead)}",
+        " · ".join(f"[{title}]({url})" for title, url in pages.items() if url),
+        *(f"**Check:** {escape(caution)}" for caution in report.cautions),
+        report.scores.as_markdown(gutter="&emsp;") if report.scores else "",
+        "\n".join(f"- **{title}:** {escape(text)}" for title, text in report.facts),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _span(interval: tuple[float, float] | None, form: str = ".5g") -> str:
+    return f"{interval[0]:{form}} to {interval[1]:{form}}" if interval else ""
+
+
+def _trials(result: SearchResult) -> tuple[str, str]:
+    counts = ", ".join(f"{count} {state}" for state, count in result.trials.items() if count)
+    stop = _STOPS.get(result.stopped_by, result.stopped_by)
+    return "Trials", f"{counts} in {in_words(result.seconds)}; {stop}"
+
+
+def _params(result: SearchResult) -> str:
+    return pairs(result.best_params) or "its defaults"
+
+
+def _runners_up(result: SearchResult) -> Rows:
+    rows = [("Measures", pairs(result.measures))] if result.measures else []
+    if front := [str(point["trial"]) for point in result.pareto_front]:
+        rest = len(front[MOST_FRONT_TRIALS:])
+        more = f" and {rest} more" if rest else ""
+        rows.append(("Pareto front", f"trials {', '.join(front[:MOST_FRONT_TRIALS])}{more}"))
+    for rank, each in enumerate(result.alternatives, 1):
+        score = f"{each.get('score', each.get('value')):.5g} in trial {each['trial']}"
+        rows.append((f"Alternative {rank}", f"{score}, with {pairs(each['params'])}"))
+    return rows
+
+
+def _decision(result: TuneResult) -> str:
+    alias = "champion" if result.promoted else "challenger"
+    return f"{result.decision}: version {result.version} is the {alias}"
+
+
+def _verdict(result: TuneResult) -> Rows:
+    def with_interval(value: float, interval: tuple[float, float] | None, form: str) -> str:
+        spread = f" (95% interval {_span(interval, form)})" if interval else ""
+        return f"{value:{form}}{spread}"
+
+    rows = []
+    if result.holdout_score is not None:
+        score = with_interval(result.holdout_score, result.holdout_interval, ".5g")
+        rows.append(("Holdout score", score))
+    for rival in result.rivals:
+        lead = with_interval(rival["lead"], rival["lead_interval"], "+.3g")
+        rows.append((f"Against {rival['name']}", f"{lead}, from {rival['score']:.5g}"))
+    if result.decision is not None:
+        rows.append(("Decision", _decision(result)))
+    return [*rows, ("Why" if result.decision else "Not registered", result.reason)]
+
+
+def _scores(result: TuneResult, holdout_rows: int) -> Table | None:
+    """The winner and its rivals on the holdout. Each lead is over the rows on its own line."""
+    ours, dummy, count = result.holdout_score, result.dummy_score, f"{holdout_rows:,}"
+    if ours is None:
+        return None
+    rows = [["This search", f"{ours:.5g}", _span(result.holdout_interval), "", "", count]]
+    for each in result.rivals:
+        score = f"{each['score']:.5g}", _span(each["interval"])
+        lead = f"{each['lead']:+.3g}", _span(each["lead_interval"], "+.3g")
+        rows.append([each["name"].capitalize(), *score, *lead, f"{each['rows']:,}"])
+    if dummy is not None:
+        rows.append(["Dummy", f"{dummy:.5g}", "", f"{ours - dummy:+.3g}", "", count])
+    lead_columns = "This search's lead", "95% interval"
+    return Table(["On the holdout", result.metric, "95% interval", *lead_columns, "Rows"], rows)

@@ -1,0 +1,96 @@
+"""The four tasks of the loop, and the order in which they run."""
+
+from functools import partial
+from queue import Empty, SimpleQueue
+
+from prefect import get_run_logger, task
+from prefect.futures import PrefectFuture
+
+from prefect_hpo.hpo_strategies import loop
+from prefect_hpo.hpo_strategies.loop import Round
+from prefect_hpo.hpo_strategies.search import Search
+from prefect_hpo.workers.pool import Pool
+
+WAKE_SECONDS = 0.2
+
+# Without `persist_result=False`, Prefect would hash every argument to look for a cached result.
+
+
+@task(persist_result=False, task_run_name="sample")
+def sample(search: Search, after: Round | list[Round] | None = None) -> Round | None:
+    """Ask the strategy for its next job. `after` draws the edges from the rounds before."""
+    return loop.sample(search)
+
+
+@task(persist_result=False, task_run_name="train {sampled.job.trial}")
+def train(search: Search, pool: Pool, sampled: Round) -> Round:
+    """Fit the job in a worker, and while jobs are short, the next ones too."""
+    trained = loop.train(
+        search, sampled, lambda job: pool.fit(job, partial(search.interruption, job))
+    )
+    if trained.carried:
+        get_run_logger().info("Carried %d short jobs.", len(trained.carried) + 1)
+    return trained
+
+
+@task(persist_result=False, task_run_name="evaluate {trained.job.trial}")
+def evaluate(search: Search, trained: Round) -> Round:
+    """Check the scores and write them to the journal, from which MLflow is written."""
+    evaluated = loop.evaluate(search, trained)
+    for job in (*evaluated.carried, evaluated.job):
+        if error := search.ledger.results[job.number].error:
+            get_run_logger().warning("Trial %d failed. %s", job.trial, error)
+    return evaluated
+
+
+@task(persist_result=False, task_run_name="prune {evaluated.job.trial}")
+def prune(search: Search, pool: Pool, evaluated: Round) -> Round:
+    """Tell the strategy the result, and free the checkpoints of the trials that it drops."""
+    return loop.prune(search, evaluated, pool.free)
+
+
+class TaskSteps:
+    """Runs the loop as a DAG. Each `train` waits for its worker on a thread of its own."""
+
+    def __init__(self, search: Search, pool: Pool) -> None:
+        self._search, self._pool, self._width = search, pool, 1
+        self._finished: SimpleQueue[PrefectFuture[Round]] = SimpleQueue()
+        # Rounds that no job has followed yet. The next job, or the refit, descends from them all.
+        self.loose_ends: list[Round] = []
+
+    def sample(self, after: Round | None) -> Round | None:
+        if sampled := sample(self._search, self.loose_ends or after):
+            self.loose_ends = []
+        return sampled
+
+    def train(self, sampled: Round) -> None:
+        train.submit(self._search, self._pool, sampled).add_done_callback(self._finished.put)
+
+    def width(self) -> int:
+        """While a cluster has no workers, one job waits for the next to join."""
+        self._width = max(self._pool.capacity, 1)
+        return self._width
+
+    def wait(self) -> Round | None:
+        while self._pool.capacity <= self._width:
+            try:
+                # Once a library such as Polars has hooked Ctrl-C, it cannot end an endless wait.
+                finished = self._finished.get(timeout=WAKE_SECONDS)
+            except Empty:
+                continue
+            return finished.result()
+        return None
+
+    def evaluate(self, trained: Round) -> Round:
+        return evaluate(self._search, trained)
+
+    def prune(self, evaluated: Round) -> Round:
+        self.loose_ends.append(pruned := prune(self._search, self._pool, evaluated))
+        return pruned
+
+
+def run_tasks(search: Search, pool: Pool) -> list[Round]:
+    """Run the loop to its end, and give the rounds that the next task descends from."""
+    steps = TaskSteps(search, pool)
+    loop.run_loop(search, steps)
+    return steps.loose_ends

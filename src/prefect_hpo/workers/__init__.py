@@ -1,0 +1,1 @@
+"""Killable worker processes, on this machine or on a Dask cluster."""

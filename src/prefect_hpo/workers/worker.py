@@ -1,0 +1,133 @@
+"""What runs inside a worker process."""
+
+import faulthandler
+import gc
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+from threadpoolctl import threadpool_limits
+
+from prefect_hpo.core.home import write_whole
+from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.process import importing
+from prefect_hpo.core.work import Work
+from prefect_hpo.workers.work_file import load_work
+
+LOG = "workers.log"
+CODE, CODE_ARCHIVE = "code", "code.zip"
+PARENT_CHECK_SECONDS = 0.5
+
+
+def start(parent: int, group: int) -> None:
+    """Keeps the worker off the command's standard output, and ends it when its parent is gone."""
+    os.setpgid(0, group)
+    # A service manager signals every process. Dying first would count as a failed trial.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    with suppress(OSError):  # Linux then kills a worker, not the search, when memory runs out.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    os.dup2(2, 1)
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+
+
+def _exit_with(parent: int) -> None:
+    """Backs up the group's keeper, whose pipe a fork of the parent may hold open."""
+    while os.getppid() == parent:
+        time.sleep(PARENT_CHECK_SECONDS)
+    os.killpg(0, signal.SIGKILL)
+
+
+@cache
+def _work(folder: Path) -> Work:
+    if (folder / CODE).exists():  # On a cluster, the user's modules came with the work.
+        sys.path.insert(0, str(folder / CODE))
+    with importing():
+        return load_work(folder)
+
+
+def import_ahead(module: str) -> None:
+    with importing():
+        import_module(module)
+
+
+def load(folder: Path, quiet: bool, environment: dict[str, str]) -> int:
+    """`environment` limits threads, also in the libraries that a spare worker has imported."""
+    os.environ.update(environment)
+    limits = {"blas": "OPENBLAS_NUM_THREADS", "openmp": "OMP_NUM_THREADS"}
+    threadpool_limits({kind: int(environment[name]) for kind, name in limits.items()})
+    log = (folder / LOG).open("a")
+    if quiet:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
+        warnings.simplefilter("ignore")
+    faulthandler.enable(log)
+    _work(folder)
+    gc.freeze()
+    return os.getpid()
+
+
+def checkpoint_path(folder: Path, number: int) -> Path:
+    return folder / f"checkpoint-{number}.pickle"
+
+
+def read_checkpoint(folder: Path, number: int | None) -> bytes | None:
+    with suppress(FileNotFoundError):
+        return None if number is None else checkpoint_path(folder, number).read_bytes()
+    return None
+
+
+def run_job(folder: Path, job: Job) -> Result:
+    """Raises only if the checkpoint cannot be written, which is no fault of the trial."""
+    result, pickled = run_from(folder, job, read_checkpoint(folder, job.parent))
+    if pickled is not None:
+        write_whole(checkpoint_path(folder, job.number), pickled)
+    return result
+
+
+def run_from(folder: Path, job: Job, earlier: bytes | None) -> tuple[Result, bytes | None]:
+    """Takes the parent's checkpoint and gives the job's own, both pickled."""
+    began = time.perf_counter()
+    result: Result
+    pickled = None
+    try:
+        result, checkpoint = _work(folder).run(job, pickle.loads(earlier) if earlier else None)
+        if checkpoint is not None and not job.last:
+            pickled = cloudpickle.dumps(checkpoint)
+    except BaseException as error:
+        result = Result(error=describe_error(error))
+    return replace(result, seconds=time.perf_counter() - began), pickled
+
+
+def run_sealed(folder: Path, sealed: bytes) -> bytes:
+    """A call and its answer as bytes, to pass through processes that lack the user's modules."""
+    function, arguments = pickle.loads(sealed)
+    return bytes(cloudpickle.dumps(function(folder, *arguments)))
+
+
+def call(folder: Path, function: Callable[[Work], Any]) -> tuple[Any, str | None]:
+    """The function's answer or its error, as text because a user's exception may not unpickle."""
+    try:
+        return function(_work(folder)), None
+    except BaseException as error:
+        return None, describe_error(error)
+
+
+def describe_error(error: BaseException) -> str:
+    """The error's message, then a blank line and where it came from."""
+    frames = "".join(traceback.format_tb(error.__traceback__, limit=-6))
+    return f"{type(error).__name__}: {str(error).strip()}\n\n{frames}"
