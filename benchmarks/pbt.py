@@ -1,6 +1,6 @@
 """PBT against random search and Syne Tune's PBT, on a NumPy network, at equal epochs of training.
 
-uv run --with syne-tune python -m benchmarks.pbt
+./run uv run --no-project --with syne-tune python -m benchmarks.pbt
 """
 
 import argparse
