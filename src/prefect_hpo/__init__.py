@@ -35,28 +35,21 @@ __all__ = [
 ]
 
 # Prefect imports this package at every start, so each name is imported when it is first used.
-_MODULES = {
-    "Bilevel": "study.bilevel",
-    "FlowSearchCV": "search_cv",
-    "InputError": "core.errors",
-    "MinimizeResult": "report.results",
-    "OutcomeResult": "report.outcome_result",
-    "SearchError": "core.errors",
-    "Study": "study.schema",
-    "TuneResult": "report.results",
-    "compare": "api",
-    "minimize": "api",
-    "outcome": "api",
-    "promote": "api",
-    "resume": "api",
-    "rollback": "api",
-    "status": "deployments.status",
-    "tune": "api",
-    "tune_with": "flows.strategies",
+_NAMES = {
+    "api": ("compare", "minimize", "outcome", "promote", "resume", "rollback", "tune"),
+    "core.errors": ("InputError", "SearchError"),
+    "deployments.status": ("status",),
+    "flows.strategies": ("tune_with",),
+    "report.outcome_result": ("OutcomeResult",),
+    "report.results": ("MinimizeResult", "TuneResult"),
+    "search_cv": ("FlowSearchCV",),
+    "study.bilevel": ("Bilevel",),
+    "study.schema": ("Study",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    for module, names in _NAMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

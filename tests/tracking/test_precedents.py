@@ -8,7 +8,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.study.precedent_sources import PrecedentSource
+from prefect_hpo.study.sources import PrecedentSource
 from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.tracking import store
 from prefect_hpo.tracking.precedents import load_precedents

@@ -28,7 +28,8 @@ def ui(
         if (prefect_url := configured_ui_url()) is None:
             embedded = EmbeddedServer(full=True, port=ports["prefect"])
             servers.callback(embedded.leave)
-            links.remember_port("prefect", prefect_url := embedded.url)
+            prefect_url = embedded.url
+            links.remember_port("prefect", prefect_url)
         client = connect()
         latest = None
         if is_local := links.needs_ui_command(mlflow_url := public_uri(client).rstrip("/")):

@@ -36,7 +36,7 @@ def is_held(lock_file: str | Path) -> bool:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """The file never exists in part, however this process ends."""
+    """Write a file that never exists in part, however this process ends."""
     draft = path.with_name(f"{path.name}.{os.getpid()}.draft")
     try:
         draft.write_bytes(content)
@@ -50,5 +50,6 @@ def kept(path: Path, make: Callable[[], Kept]) -> Kept:
     if path.exists():
         value: Kept = pickle.loads(path.read_bytes())
     else:
-        write_whole(path, pickle.dumps(value := make()))
+        value = make()
+        write_whole(path, pickle.dumps(value))
     return value

@@ -1,5 +1,6 @@
 """What passes between a strategy and the workers, and the events that record it."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +53,18 @@ class Result:
     chosen: Params = field(default_factory=dict)
     gradient: dict[str, float] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
+
+
+class Work(ABC):
+    """How a job is trained. A worker is given this once, and knows no more of the search."""
+
+    @abstractmethod
+    def run(self, job: Job, checkpoint: Any) -> tuple[Result, Any]:
+        """The job's result and its checkpoint, given its parent's. `None` stands for none."""
+
+    def own_params(self, params: Params, budget: int) -> dict[str, Any]:
+        """A configuration as the user's estimator or function takes it."""
+        return dict(params)
 
 
 @dataclass(frozen=True)

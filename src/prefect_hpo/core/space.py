@@ -26,7 +26,7 @@ def params_key(params: Mapping[str, Value]) -> str:
 
 
 class Space:
-    """`conditions[name][parent]` lists the parent's values under which `name` is active.
+    """Named dimensions. `conditions[name][parent]` lists the values under which one is active.
 
     A configuration (`Params`) holds the active parameters only. A unit vector has one
     coordinate for each name in `free`, the dimensions with more than one value.

@@ -12,7 +12,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=
 
 
 def escape(text: str) -> str:
-    """Character references, since MLflow's Markdown ignores a backslash before `<` or `&`."""
+    """Text as Markdown, by character references: MLflow ignores a backslash before `<`."""
     return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", " ".join(text.split()))
 
 
@@ -36,18 +36,18 @@ def counted(count: int, noun: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """Plain text in every cell."""
+    """A table with plain text in every cell."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
 
     def as_markdown(self, gutter: str = "") -> str:
-        """`gutter` follows each cell, for pages that leave no room between columns."""
+        """The table in Markdown. `gutter` follows each cell, for pages that crowd columns."""
         rows = ([escape(cell) + gutter for cell in row] for row in (self.columns, *self.rows))
         head, *body = (f"| {' | '.join(row)} |" for row in rows)
         return "\n".join([head, "|" + "---|" * len(self.columns), *body])
 
 
 def artifact_key(study: str, what: str) -> str:
-    """Prefect groups artifacts by key across runs, and allows few characters in one."""
+    """The key that groups an artifact across runs, in the few characters that Prefect allows."""
     return re.sub("[^a-z0-9]+", "-", f"{study.lower()}-{what}").lstrip("-")

@@ -47,7 +47,8 @@ def load_studies(paths: Sequence[Path]) -> dict[Path, Study]:
         if not is_study_file(given):
             raise InputError(f"{given} is not a study file. Give a .yaml file with a `schedule`.")
         # Links are kept, so that a release behind a `current` link is picked up.
-        with naming(path := given.expanduser().absolute()):
+        path = given.expanduser().absolute()
+        with naming(path):
             study = load_study(path)
             if study.schedule is not None:
                 check_schedule(study.schedule)

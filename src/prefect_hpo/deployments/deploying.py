@@ -30,7 +30,7 @@ _STORE_VARIABLES = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
 def deploy_studies(
     paths: Sequence[Path], pool: str, *, shared_disk: bool = False, reads_data: bool = True
 ) -> list[tuple[Study, UUID]]:
-    """Nothing is created unless every study passes."""
+    """Deploy each study file to the work pool, or none unless all pass."""
     studies = definitions.load_studies(paths)
     stores = {name: os.environ[name] for name in _STORE_VARIABLES if os.environ.get(name)}
     for path, study in studies.items():
@@ -69,9 +69,10 @@ def deploy_studies(
 
 
 def contents(study: Study) -> str:
-    """Written anew, since the file's comments may hold anything."""
+    """The study as YAML, written anew since its file's comments may hold anything."""
     settings = study.model_dump(mode="json", exclude_unset=True, exclude={"folder"})
-    YAML().dump(settings, text := io.StringIO())
+    text = io.StringIO()
+    YAML().dump(settings, text)
     return text.getvalue()
 
 
@@ -96,7 +97,7 @@ def refuse_inline_secrets(study: Study) -> None:
 
 
 def check_stores(stores: dict[str, str]) -> None:
-    """These addresses become job variables, and are used from a temporary directory."""
+    """Refuse MLflow addresses that cannot be job variables, used from a temporary directory."""
     for name, uri in stores.items():
         if has_inline_secret(uri):
             raise InputError(
@@ -139,7 +140,7 @@ def require_remote_artifacts(name: str) -> None:
 
 
 def require_portable(study: Study) -> None:
-    """The study's contents travel with the deployment, but nothing beside its file does."""
+    """Refuse a study that needs files of this machine, since only its contents travel."""
     source = study.data.source
     addresses = [str(each.csv or each.storage) for each in study.precedents if not each.mlflow]
     if not (isinstance(source, str) and FUNCTION.fullmatch(source)):

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from typing import Any
 from uuid import UUID
 
 from prefect.client.orchestration import get_client
@@ -65,15 +64,13 @@ def close(dead: FlowRun, finished: bool) -> bool:
 
 def load_secret(name: str) -> str:
     """The value of the Secret block that `${secret:name}` names."""
-    from prefect.blocks.system import Secret
-
     wait_for_api()
     try:
-        block: Any = Secret.load(name, _sync=True)  # type: ignore[call-arg]
-    except ValueError:
+        with get_client(sync_client=True) as client:
+            # A `Secret` object would parse the text as JSON, and turn the password 1e3 into 1000.0.
+            return str(client.read_block_document_by_name(name, "secret").data["value"])
+    except ObjectNotFound:
         raise InputError(
             f"There is no Secret block named {name!r}. Create it under Blocks in Prefect's pages "
             "(`prefect-hpo ui`), or use an environment variable, as ${NAME}."
         ) from None
-    # `get` would parse the text as JSON, and turn the password 1e3 into 1000.0.
-    return str(block.value.get_secret_value())

@@ -25,7 +25,7 @@ DEFAULT_PORT = 4200
 
 
 def serve_studies(paths: Sequence[Path], port: int | None = None) -> None:
-    """Until Ctrl-C or SIGTERM. A run gets only its file's path, and reads the file anew."""
+    """Run the schedules until Ctrl-C or SIGTERM. Each run reads its study's file anew."""
     studies = definitions.load_studies(paths)
     for path, study in studies.items():
         if study.schedule is None:

@@ -12,8 +12,7 @@ from mlflow.exceptions import MlflowException
 from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.deployments import flow_runs
-from prefect_hpo.deployments.next_run import next_scheduled_run
-from prefect_hpo.deployments.schedules import next_due
+from prefect_hpo.deployments.schedules import next_due, next_scheduled_run
 from prefect_hpo.deployments.servers.prefect_server import configured_api_url
 from prefect_hpo.engine.dead_runs import close_dead_runs
 from prefect_hpo.registry.versions import CHAMPION, Registry
@@ -30,7 +29,7 @@ _BAD_ENDS = {"failed": "failed", "died": "died", "stopped": "was stopped"}
 
 @dataclass(frozen=True)
 class StudyRun:
-    """`state` is `finished`, `running`, `failed`, `stopped` or `died`."""
+    """One run of a study. `state` is `finished`, `running`, `failed`, `stopped` or `died`."""
 
     run_id: str
     started: datetime
@@ -46,7 +45,7 @@ class StudyRun:
 
 @dataclass(frozen=True)
 class Status:
-    """`last_checked` is when a run last read the data and came to an end, skipped or not."""
+    """What `status` gives. `last_checked` is when a run that read the data last ended."""
 
     name: str
     tracking_uri: str
@@ -138,7 +137,7 @@ def _study_run(run: Run, is_live: bool) -> StudyRun:
 
 
 def _holds(runs: list[StudyRun], champion: int | None) -> int:
-    """Back to the last other decision, or to a held version that someone promoted."""
+    """The holds since another decision, or since a held version that someone promoted."""
     count = 0
     for run in runs:
         if run.version is None:
@@ -150,7 +149,7 @@ def _holds(runs: list[StudyRun], champion: int | None) -> int:
 
 
 def _schedule(records: list[Run]) -> Schedule | None:
-    """The study's at its last finished run."""
+    """The study's schedule at its last finished run."""
     finished = (run for run in records if run.info.status == "FINISHED")
     text = next((run.data.tags.get(Tag.SCHEDULE) for run in finished), None)
     return Schedule.model_validate_json(text) if text else None

@@ -13,8 +13,6 @@ from prefect_hpo.core.tags import Tag
 from prefect_hpo.core.text import escape
 from prefect_hpo.data.tables.credentials import redact
 from prefect_hpo.engine.inputs import Inputs
-from prefect_hpo.engine.kinds.skipping import reason_to_skip
-from prefect_hpo.engine.kinds.table_plan import TablePlan
 from prefect_hpo.engine.orchestrator import Orchestrator
 from prefect_hpo.engine.plan import Plan
 from prefect_hpo.engine.planning import kind_of, make_plan
@@ -67,7 +65,8 @@ def _plan_and_search(
     began, orchestrator = time.monotonic(), request.orchestrator
     inputs = Inputs(study, request.client, orchestrator.secret)
     plan = request.plan or make_plan(inputs)
-    if request.if_changed and (reason := reason_to_skip(cast(TablePlan, plan), inputs)):
+    reason = kind_of(study).reason_to_skip(plan, inputs) if request.if_changed else None
+    if reason:
         return _skip(cast(Study, study), request, reason, plan, time.monotonic() - began)
     if request.plan is None:
         earlier = retried_search(plan, request.client(), orchestrator.flow_run(), orchestrator.warn)

@@ -112,7 +112,7 @@ class Inputs:
         return None if None in searches else [search.header for search in searches if search]
 
     def _local_headers(self) -> list[Header]:
-        """Of the searches that ran on this machine, the sure ones first and then the newest."""
+        """The headers of this machine's searches, the sure ones first and then the newest."""
         headers = []
         for path in (home("searches") / self.study.name).glob(f"*/{JOURNAL_NAME}"):
             with suppress(OSError, SearchError), path.open("rb") as journal:

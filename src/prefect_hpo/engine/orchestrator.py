@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from prefect_hpo.core.ledger import Ledger
 from prefect_hpo.engine.candidates import Candidate, Recipe, Registered, Registrar
-from prefect_hpo.engine.proposals import Proposals
 from prefect_hpo.engine.search_folder import FlowRun
 from prefect_hpo.hpo_strategies.search import Search
 from prefect_hpo.registry.gate import Challenger
@@ -28,7 +26,7 @@ class Steps:
     refit: Callable[[Recipe, object], Candidate]
     score_holdout: Callable[[Candidate], Challenger]
     register: Callable[[Registrar, Candidate, Challenger], Registered]
-    propose: Callable[[Pool, Ledger, object], Proposals]
+    propose: Callable[[Callable[[], Any], object], Any]
     report: Callable[[RunWriter, WriteUp, object], None]
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from prefect_hpo.core.jobs import Work
 from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.work import Work
 from prefect_hpo.hpo_strategies.catalog import checked_spec, make_strategy, method_of
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.strategy import Strategy

@@ -88,7 +88,7 @@ def _start_over(
 def _nothing_to_resume(
     name: str, run: str | None, latest: EarlierSearch | None, request: Request
 ) -> InputError:
-    """Also closes what a search that was killed at its very end left open."""
+    """The error that says why. It also closes what a search killed at its very end left open."""
     client, close = request.client(), request.orchestrator.close_flow_run
     if client.seems_down:
         reason = f"this machine has no unfinished search, and {public_uri(client)} does not answer"

@@ -13,7 +13,7 @@ def __getattr__(name: str) -> Any:
 
         return retune
     if name == "outcome":
-        from prefect_hpo.flows.outcomes import outcome
+        from prefect_hpo.flows.strategies import outcome
 
         return outcome
     from prefect_hpo.hpo_strategies.catalog import catalog

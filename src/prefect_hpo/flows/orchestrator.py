@@ -11,6 +11,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from prefect_hpo.core.errors import InputError, SearchError
 from prefect_hpo.deployments import events, flow_runs
+from prefect_hpo.deployments.prefect_private import drop_unsent_events
 from prefect_hpo.deployments.run_page import RunPage
 from prefect_hpo.deployments.servers import recording
 from prefect_hpo.deployments.servers.prefect_server import (
@@ -88,7 +89,7 @@ class InOwnFlow(InThisFlow):
             )
         ending = self._ending_of(search)
         if self.is_lost:
-            recording.drop_unsent_events()
+            drop_unsent_events()
             print(
                 f"{server} stopped answering, so its record of this run is cut short.",
                 file=sys.stderr,

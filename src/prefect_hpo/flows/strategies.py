@@ -1,4 +1,4 @@
-"""A named flow for each strategy, and `tune_with` for a loop of the user's own."""
+"""A named flow for each strategy and for outcomes, and `tune_with` for the user's own loop."""
 
 from functools import cache
 from typing import Any, cast
@@ -14,6 +14,7 @@ from prefect_hpo.flows.orchestrator import InThisFlow, flow_name, require_thread
 from prefect_hpo.hpo_strategies.catalog import find, split_spec
 from prefect_hpo.report.results import SearchResult, TuneResult
 from prefect_hpo.study.loading import load_study
+from prefect_hpo.study.outcome import load_outcome
 
 
 @cache
@@ -48,3 +49,10 @@ def tune_with(loop: Loop, study: Any, **options: Any) -> TuneResult:
         raise InputError("tune_with runs inside a flow. Call it from one, or use tune.")
     require_threads()
     return cast(TuneResult, run_study(load_study(study, **options), Request(InThisFlow(loop))))
+
+
+@flow(name="hpo-outcome", persist_result=False, validate_parameters=False)
+def outcome(study: Any) -> SearchResult:
+    """Find good and different inputs of a model. `study` is an outcome file, or its contents."""
+    require_threads()
+    return run_study(load_outcome(study), Request(InThisFlow()))

@@ -49,7 +49,7 @@ class Estimate:
         return self.resampled[np.isfinite(self.resampled)]
 
     def interval(self) -> tuple[float, float] | None:
-        """Percentiles, which stay within the metric's range, widened where units are few."""
+        """The 95% interval, by percentiles so that it stays in range, wider if units are few."""
         if self.units < 2 or len(self._usable) < 2:
             return None
         tail = stats.norm.cdf(-self._spreads((1 + CONFIDENCE) / 2))
@@ -57,7 +57,7 @@ class Estimate:
         return min(float(low), self.value), max(float(high), self.value)
 
     def error(self, confidence: float = (1 + CONFIDENCE) / 2) -> float:
-        """One-sided, from the standard error, since percentiles cannot reach far into a tail."""
+        """A one-sided bound, by the standard error since percentiles reach no far tail."""
         if self.units < 2 or len(self._usable) < 2:
             return math.inf
         return self._spreads(confidence) * float(self._usable.std(ddof=1))

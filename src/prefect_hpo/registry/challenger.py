@@ -83,7 +83,7 @@ def score_challenger(
 
 
 def _constant(metric: Metric, split: Split) -> Predictions | None:
-    """`None` for a scorer that reads something which only the real estimator has."""
+    """The best constant, unless the scorer reads something that only a real estimator has."""
     try:
         constant = dummy_predictions(metric, split.search, split.holdout)
         constant.score()

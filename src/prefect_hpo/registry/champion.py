@@ -42,7 +42,8 @@ class Champion:
 
 def save_scored_fit(fitted: FittedModel, lineage: Lineage, model_folder: Path) -> None:
     """Keep the scored fit with a model that trained on all rows, and so left none to compare on."""
-    (folder := model_folder / SCORED_FOLDER).mkdir()
+    folder = model_folder / SCORED_FOLDER
+    folder.mkdir()
     (folder / _SCORED_FILE).write_bytes(fitted.pickled)
     lineage.save(folder)
 

@@ -30,7 +30,7 @@ os._exit(0)
 
 
 class FreshProcess:
-    """Starts at once, so that its slow imports are done by the time there is a model."""
+    """A process for one try. It starts at once, so its imports are done when the model is."""
 
     def __init__(self) -> None:
         pipe = subprocess.PIPE

@@ -22,6 +22,8 @@ CHALLENGER = "challenger"
 
 
 class Registry:
+    """One registered model in MLflow."""
+
     def __init__(self, client: MlflowClient, name: str) -> None:
         self.client, self.name = client, name
 
@@ -74,7 +76,7 @@ class Registry:
         return self._only_version(run_id, experiment_id) or version
 
     def _only_version(self, run_id: str, experiment_id: str) -> ModelVersion | None:
-        """Removes the doubles and the half-made models that lost replies and kills leave."""
+        """The run's version, once the doubles that lost replies and kills leave are removed."""
         found = self.client.search_model_versions(f"run_id = '{run_id}'")
         versions = sorted((v for v in found if v.name == self.name), key=lambda v: int(v.version))
         for double in versions[1:]:
@@ -96,7 +98,7 @@ class Registry:
                 raise
 
     def lock(self) -> FileLock:
-        """Keeps out this machine's other searches. MLflow has no lock for other machines."""
+        """The lock against this machine's other searches. MLflow has none for other machines."""
         return file_lock(f"model-{self.name}")
 
     def describe(self, version: ModelVersion, text: str, tags: Mapping[str, object]) -> None:

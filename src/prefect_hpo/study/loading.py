@@ -1,20 +1,30 @@
 """Builds a study from its file and from the options of a command or a call."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.events import (
+    AliasEvent,
+    CollectionEndEvent,
+    CollectionStartEvent,
+    Event,
+    ScalarEvent,
+)
 
 from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.schema import BilevelStudy, Budget, DataSpec, FunctionStudy, Study
-from prefect_hpo.study.yaml_limits import LARGEST_FILE, check_expansion
 
 STUDY_SUFFIXES = (".yaml", ".yml")
+LARGEST_FILE = 500_000
+DEEPEST_NESTING = 32
+LARGEST_EXPANSION = 2_000_000
 
 
 def load_study(source: Any, **options: Any) -> Study:
@@ -80,7 +90,7 @@ def parse_settings(text: str | bytes, subject: str) -> dict[str, Any]:
             "configurations to a CSV file under `precedents`."
         )
     try:
-        check_expansion(YAML(typ="safe", pure=True).parse(text), subject)
+        _check_expansion(YAML(typ="safe", pure=True).parse(text), subject)
         content = YAML(typ="safe", pure=True).load(text)
     except YAMLError as error:
         # The parser's own message quotes the line, which may hold a password.
@@ -125,3 +135,41 @@ def _default_name(data: Any) -> str:
 
 def _name_from(text: str) -> str:
     return re.sub(r"[^\w .-]+", "_", text)[:100].strip(" .-_") or "study"
+
+
+@dataclass
+class _Node:
+    """A YAML node. `size` counts values and their characters, with each alias in full."""
+
+    anchor: str | None = None
+    size: int = 1
+    depth: int = 0
+
+
+def _check_expansion(events: Iterable[Event], file: str) -> None:
+    """Refuse a file that would take long or much memory to load, before it is loaded."""
+    anchored: dict[str | None, _Node] = {}
+    unclosed = [_Node()]
+    for event in events:
+        if isinstance(event, CollectionStartEvent):
+            unclosed.append(_Node(event.anchor, depth=1))
+            # An alias to a list from inside it nests for ever.
+            anchored[event.anchor] = _Node(depth=DEEPEST_NESTING)
+            node = _Node(size=0)
+        elif isinstance(event, CollectionEndEvent):
+            node = unclosed.pop()
+            anchored[node.anchor] = node
+        elif isinstance(event, ScalarEvent):
+            node = anchored[event.anchor] = _Node(size=1 + len(event.value))
+        elif isinstance(event, AliasEvent):
+            node = anchored.get(event.anchor, _Node())
+        else:
+            continue
+        parent = unclosed[-1]
+        parent.size, parent.depth = parent.size + node.size, max(parent.depth, node.depth + 1)
+        if len(unclosed) - 1 + node.depth > DEEPEST_NESTING:
+            raise InputError(f"{file} nests more than {DEEPEST_NESTING} levels deep. Flatten it.")
+        if parent.size > LARGEST_EXPANSION:
+            raise InputError(
+                f"The aliases in {file} expand to over {LARGEST_EXPANSION / 1e6:g} MB. Use fewer."
+            )

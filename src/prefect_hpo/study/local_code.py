@@ -154,7 +154,8 @@ class LocalCode:
                 pending -= {"__main__", "__mp_main__"}
             seen, files = set(), {}
             while pending:
-                seen.add(name := pending.pop())
+                name = pending.pop()
+                seen.add(name)
                 # A loaded module can outlive its file, as the code of a downloaded model does.
                 found = {place: file for place, file in _source(name).items() if file.is_file()}
                 files.update(found)

@@ -43,7 +43,7 @@ class Model:
 
 
 class ModelChoice:
-    """With several models, `model` picks one and its parameters are named `<model>.<name>`."""
+    """One space over models. Of several, `model` picks one, and names are `<model>.<name>`."""
 
     def __init__(self, models: list[Model]) -> None:
         self.models = {model.name: model for model in models}
@@ -127,7 +127,7 @@ def takes_raw_columns(spec: ModelSpec) -> bool:
 def build_models(
     specs: list[ModelSpec], study: Study, *, classifies: bool, rows: int, width: int
 ) -> ModelChoice:
-    """`rows` and `width` are the size of the smallest training fold, which bounds some spaces."""
+    """The models for a task. The smallest training fold's `rows` and `width` bound spaces."""
     models: list[Model] = []
     for spec in specs:
         if isinstance(spec.name, str):

@@ -30,7 +30,7 @@ class Limits(Settings):
 
 
 class Bounds(Limits):
-    """What is left out comes from the reference table."""
+    """A feature's allowed range. What is left out comes from the reference table."""
 
     step: float | None = Field(None, gt=0)
     type: Literal["int", "float"] | None = None
@@ -150,7 +150,8 @@ def load_outcome(source: Any, **options: Any) -> OutcomeStudy:
     if is_study_file(source):
         path = Path(source).expanduser().resolve()
         given, subject, start = read_settings(path), path.name, path.parent
-        if isinstance(table := options.get("reference"), str | Path) and Path(table).exists():
+        table = options.get("reference")
+        if isinstance(table, str | Path) and Path(table).exists():
             options["reference"] = Path(table).resolve()
     else:
         given = dict(source) if isinstance(source, Mapping) else {"model": source}

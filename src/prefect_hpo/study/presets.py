@@ -14,7 +14,7 @@ def _log(low: float, high: float, **more: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Preset:
-    """`first` is the configuration tried first, where it differs from the estimator's defaults.
+    """A ready model. `first` is tried first, where it differs from the estimator's defaults.
 
     A model that `averages` its trees can only gain from more of them. One that `has_batches`
     gets a batch size that suits the number of rows.

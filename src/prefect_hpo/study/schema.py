@@ -17,9 +17,14 @@ from prefect_hpo.core.problem import Resource, ResourceKind
 from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.durations import Seconds, to_seconds
 from prefect_hpo.study.local_code import LocalCode
-from prefect_hpo.study.precedent_sources import PrecedentSource
 from prefect_hpo.study.settings import Settings
-from prefect_hpo.study.sources import ReadOptions, SqlSource, describe, has_inline_secret
+from prefect_hpo.study.sources import (
+    PrecedentSource,
+    ReadOptions,
+    SqlSource,
+    describe,
+    has_inline_secret,
+)
 
 STUDY_FORMAT: Final = 1
 LEAST_WORKER_MEMORY = 10**8
@@ -207,7 +212,7 @@ class Study(SearchSettings):
 
     @property
     def refits_all(self) -> bool:
-        """By default so with a time column, whose holdout is the rows that matter most."""
+        """Whether the served fit has every row: by default with time, as the newest matter most."""
         if self.refit is None:
             # A larger fit may break a constraint that the scored one met.
             return self.data.time is not None and not self.constraints

@@ -1,7 +1,7 @@
-"""Turns a space as users write it into a `Space`."""
+"""Turns a space and its starting points, as users write them, into a `Space` and its points."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, StrictFloat, StrictInt, model_validat
 
 from prefect_hpo.core.dimensions import Choice, Dimension, Range, label
 from prefect_hpo.core.errors import InputError, unknown
-from prefect_hpo.core.space import Space
+from prefect_hpo.core.space import Params, Space
 from prefect_hpo.study.settings import Settings
 
 UNBOUNDED_TAIL = 1e-4
@@ -135,3 +135,26 @@ def _from_scipy(frozen: Any) -> Range:
     log = name in ("loguniform", "reciprocal")
     flat = log or name in ("uniform", "randint")
     return Range(low, high, log, integer=hasattr(frozen, "pmf"), prior=None if flat else frozen)
+
+
+def complete_start(space: Space, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Params:
+    """A starting point, checked against the space. What it leaves out stays near its default."""
+    params = space.adapt({**defaults, **given})
+    for name, value in given.items():
+        if name not in space.dimensions:
+            raise unknown("parameter of a starting point:", name, space.dimensions)
+        if name not in params or not space.dimensions[name].contains(label(value)):
+            raise InputError(
+                f"The starting point sets {name} to {label(value)!r}, which the space does not "
+                "allow. Change the value, or widen the space."
+            )
+    return params
+
+
+def space_of_starts(
+    starts: Sequence[Mapping[str, Any]], defaults: Mapping[str, Any]
+) -> dict[str, list[Any]]:
+    """The smallest space that holds the starting points, for a manual search that gives none."""
+    names = dict.fromkeys(name for start in starts for name in start)
+    values = {name: [start.get(name, defaults.get(name)) for start in starts] for name in names}
+    return {name: list({repr(v): v for v in each}.values()) for name, each in values.items()}

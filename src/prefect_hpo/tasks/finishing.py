@@ -1,16 +1,15 @@
 """The tasks after the loop. `after` is the step before, and only draws the DAG's edge."""
 
+from collections.abc import Callable
+
 from prefect import get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 
-from prefect_hpo.core.ledger import Ledger
 from prefect_hpo.core.text import artifact_key
-from prefect_hpo.engine import proposals
 from prefect_hpo.engine.candidates import Candidate, Package, Recipe, Registered, Registrar
 from prefect_hpo.registry.gate import Challenger
 from prefect_hpo.report.review import WriteUp
 from prefect_hpo.tracking.run_writer import RunWriter
-from prefect_hpo.workers.pool import Pool
 
 
 @task(persist_result=False, task_run_name="refit")
@@ -32,9 +31,9 @@ def register(registrar: Registrar, package: Package, challenger: Challenger) -> 
 
 
 @task(persist_result=False, task_run_name="propose")
-def propose(pool: Pool, ledger: Ledger, after: object) -> proposals.Proposals:
+def propose(refine: Callable[[], object], after: object) -> object:
     """Refine the islands' optima into proposals that lie apart."""
-    return proposals.propose(pool, ledger)
+    return refine()
 
 
 @task(persist_result=False, task_run_name="report")

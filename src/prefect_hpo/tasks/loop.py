@@ -67,7 +67,7 @@ class TaskSteps:
         train.submit(self._search, self._pool, sampled).add_done_callback(self._finished.put)
 
     def width(self) -> int:
-        """While a cluster has no workers, one job waits for the next to join."""
+        """The jobs at once. While a cluster has no workers, one waits for the next to join."""
         self._width = max(self._pool.capacity, 1)
         return self._width
 
@@ -85,7 +85,8 @@ class TaskSteps:
         return evaluate(self._search, trained)
 
     def prune(self, evaluated: Round) -> Round:
-        self.loose_ends.append(pruned := prune(self._search, self._pool, evaluated))
+        pruned = prune(self._search, self._pool, evaluated)
+        self.loose_ends.append(pruned)
         return pruned
 
 

@@ -100,7 +100,8 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.header = read_header(content := path.read_bytes())
+        content = path.read_bytes()
+        self.header = read_header(content)
         first, *lines, _ = content.split(b"\n")
         self.past = list(_sound_events(lines))
         self.lost_lines = len(lines) - len(self.past)
@@ -147,9 +148,10 @@ def _sound_events(lines: list[bytes]) -> Iterator[Event]:
 
 
 def read_journal(path: Path) -> tuple[Header, list[Event]]:
-    """A last line without its line end was cut off by a crash, and never took effect."""
-    header = read_header(content := path.read_bytes())
-    events = list(_sound_events(lines := content.split(b"\n")[1:-1]))
+    """A journal's header and events. A last line that a crash cut off never took effect."""
+    content = path.read_bytes()
+    header, lines = read_header(content), content.split(b"\n")[1:-1]
+    events = list(_sound_events(lines))
     if len(events) < len(lines):
         raise SearchError(f"Line {len(events) + 2} of {path.name} is damaged.")
     return header, events

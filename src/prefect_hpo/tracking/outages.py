@@ -39,7 +39,8 @@ class Client(MlflowClient):
 def time_to_upload(folder: Path) -> Iterator[None]:
     """Lengthen our own timeout, since a server answers only once it has stored a file."""
     extra = sum(each.stat().st_size for each in folder.rglob("*")) // SLOWEST_UPLOAD_RATE
-    if not extra or (before := os.environ.get(TIMEOUT)) != HTTP_DEFAULTS[TIMEOUT]:
+    before = HTTP_DEFAULTS[TIMEOUT]
+    if not extra or os.environ.get(TIMEOUT) != before:
         yield
         return
     os.environ[TIMEOUT] = str(int(before) + extra)

@@ -41,7 +41,7 @@ def discard_open_runs(client: MlflowClient, experiment_id: str, search: str, par
 
 
 def close_dead_run(client: MlflowClient, run: Run) -> None:
-    """A trial that was half written goes too. The journal has it, for `resume` to write again."""
+    """Mark a search as dead, and remove its half-written trials, which `resume` writes again."""
     run_id, tags = run.info.run_id, run.data.tags
     if "strategy" not in run.data.params:
         discard(client, run)  # Nothing was written to it, and it may be the double of another.
@@ -58,7 +58,7 @@ def upload_journal(client: MlflowClient, run_id: str, journal: Path) -> None:
 
 
 def download_journal(client: MlflowClient, run: Run) -> bytes | None:
-    """`None` if the search died before its first copy."""
+    """MLflow's copy of a journal, or `None` if the search died before the first."""
     if all(each.path != JOURNAL_NAME for each in client.list_artifacts(run.info.run_id)):
         return None
     with tempfile.TemporaryDirectory() as folder:

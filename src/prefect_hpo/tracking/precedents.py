@@ -18,7 +18,7 @@ from prefect_hpo.core.tags import Tag
 from prefect_hpo.data.reading import read_table
 from prefect_hpo.data.tables.credentials import Address
 from prefect_hpo.data.tables.fetching import database_url
-from prefect_hpo.study.precedent_sources import Direction, PrecedentSource
+from prefect_hpo.study.sources import Direction, PrecedentSource
 from prefect_hpo.tracking.store import all_runs
 
 OWN_METRICS: dict[str, Direction] = {"score": "maximize", "value": "minimize"}
@@ -121,7 +121,8 @@ def _optuna_rows(source: PrecedentSource, folder: str) -> list[_Row]:
             url.render_as_string(hide_password=False), skip_table_creation=True
         )
         try:
-            if source.optuna not in (names := optuna.get_all_study_names(storage)):
+            names = optuna.get_all_study_names(storage)
+            if source.optuna not in names:
                 raise unknown("study", source.optuna, names)
             study = optuna.load_study(study_name=source.optuna, storage=storage)
             index = _objective(source, study.metric_names or [], len(study.directions))
@@ -191,6 +192,6 @@ def _params(run: Run) -> Mapping[str, Any]:
 
 
 def _search(run: Run) -> str:
-    """Each of this product's searches may have had other data and another metric."""
+    """The search that a trial belongs to, since each may have had other data and metric."""
     parent = run.data.tags.get(Tag.PARENT)
     return f", search {parent}" if parent and Tag.STATE in run.data.tags else ""

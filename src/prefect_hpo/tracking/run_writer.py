@@ -27,7 +27,7 @@ MOST_TIME_COPYING = 0.05
 
 
 class RunWriter:
-    """Follows the ledger, which the journal's events alone define, and never holds up a search.
+    """Writes the ledger to MLflow from a thread, and so never holds up a search.
 
     After a failed call, which may have taken effect, it looks up what MLflow has before writing.
     `tags` say who holds the search. `on_open` is called with the parent run's id, once it has one.
@@ -114,7 +114,7 @@ class RunWriter:
             self._on_open(self.run_id)
 
     def _find_parent(self) -> Run | None:
-        """Of runs that a lost reply doubled, the one that was written to."""
+        """The search's run: if a lost reply doubled it, the one that was written to."""
         where = f"tags.`{Tag.SEARCH}` = '{self.header.search_id}' and tags.`{Tag.HOLDER}` != ''"
         runs = all_runs(self.client, self.experiment_id, where)
         return max(runs, key=lambda run: len(run.data.params), default=None)

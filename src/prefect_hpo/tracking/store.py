@@ -2,8 +2,10 @@
 
 import logging
 import re
+import sqlite3
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import mlflow
@@ -13,7 +15,7 @@ from mlflow.exceptions import MlflowException
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.home import file_lock, home
-from prefect_hpo.core.process import default_environment, shared
+from prefect_hpo.core.process import default_environment, ignoring_warnings, shared
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.tracking.outages import HTTP_DEFAULTS, Client
 
@@ -34,19 +36,23 @@ def embedded_uri() -> str:
 
 
 def _create_store(path: Path) -> None:
-    # A store that is killed halfway through its migrations never opens, so it is built aside.
-    from mlflow.store.db.utils import _initialize_tables
-    from sqlalchemy import create_engine, event
+    """Run MLflow's migrations in memory, since a store that is killed halfway never opens."""
+    from mlflow.db import upgrade
 
-    draft = path.with_suffix(".draft")
+    in_memory, draft = (
+        f"file:{uuid.uuid4().hex}?mode=memory&cache=shared",
+        path.with_suffix(".draft"),
+    )
     draft.unlink(missing_ok=True)
-    engine = create_engine(f"sqlite:///{draft}")
-    event.listen(engine, "connect", lambda db, _: db.execute("PRAGMA synchronous=OFF"))
-    _initialize_tables(engine)
-    with engine.connect() as connection:
-        # Readers such as the UI then never block a search's writes.
-        connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-    engine.dispose()
+    with (
+        closing(sqlite3.connect(in_memory, uri=True)) as new,
+        closing(sqlite3.connect(draft)) as file,
+    ):
+        assert upgrade.callback is not None
+        with ignoring_warnings():  # SQLAlchemy warns that it will pool such connections otherwise.
+            upgrade.callback(f"sqlite:///{in_memory}&uri=true")
+        new.backup(file)
+        file.execute("PRAGMA journal_mode=WAL")  # Readers such as the UI then block no writes.
     draft.rename(path)
 
 

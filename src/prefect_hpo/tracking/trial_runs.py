@@ -23,7 +23,7 @@ def safe_key(name: str) -> str:
 
 
 def as_params(values: Mapping[str, object]) -> list[Param]:
-    """Cut to fit MLflow. The journal keeps the exact values."""
+    """Values as parameters, cut to fit MLflow. The journal keeps them exactly."""
     params: dict[str, str] = {}
     for name, value in values.items():
         key = safe_key(name)
@@ -55,7 +55,7 @@ def trial_tags(trial: Trial) -> list[RunTag]:
 
 
 def trial_metrics(header: Header, ledger: Ledger, trial: Trial) -> list[Metric]:
-    """Only a complete trial fills the final metric, so sorting by it compares like with like."""
+    """A trial's metrics. Only a complete one has a score, so that sorting by it is fair."""
     key, sign = score_key(header), header.sign
     points: list[tuple[str, float, int]] = [("seconds", trial.seconds, 0)]
     if trial.scored:

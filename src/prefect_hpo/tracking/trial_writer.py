@@ -13,7 +13,7 @@ from prefect_hpo.tracking.trial_runs import as_params, milliseconds
 
 
 class TrialWriter:
-    """Writes in the order that trials closed, so that one count says how far it is."""
+    """Writes trials in the order that they closed, so that one count says how far it is."""
 
     def __init__(self, client: MlflowClient, header: Header, ledger: Ledger) -> None:
         self._client, self._header, self._ledger = client, header, ledger
@@ -54,7 +54,7 @@ class TrialWriter:
         return list(all_runs(self._client, self._experiment, of_parent))
 
     def _is_borne_out(self, run: Run) -> bool:
-        """A journal's copy may end before the last runs, whose trials are then tried again."""
+        """Whether the journal has this run's trial. Its copy may end before the last runs."""
         trial = self._ledger.trials.get(int(run.data.tags[Tag.TRIAL]))
         if trial is None or trial.state == "open":
             return False
@@ -76,7 +76,8 @@ class TrialWriter:
         return self._ledger.result_of(trial).loss if trial.state == "complete" else None
 
     def write_next(self) -> None:
-        loss = self._loss(trial := self._ledger.closed[self.written])
+        trial = self._ledger.closed[self.written]
+        loss = self._loss(trial)
         is_best = loss is not None and (self._best is None or loss < self._best)
         if trial.number not in self._whole:
             self._write(trial, loss if is_best else None)

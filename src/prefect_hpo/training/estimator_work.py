@@ -8,9 +8,8 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.model_selection._validation import _fit_and_score
 
-from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.space import Params, Space
-from prefect_hpo.core.work import Work
 from prefect_hpo.study.schema import CrossValidation
 
 BRANCH = "subspace"

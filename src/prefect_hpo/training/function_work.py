@@ -6,9 +6,8 @@ from numbers import Real
 from typing import Any
 
 from prefect_hpo.core.errors import unknown
-from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.space import Params, Space
-from prefect_hpo.core.work import Work
 
 OPTIONAL_ARGUMENTS = ("budget", "checkpoint", "fold")
 

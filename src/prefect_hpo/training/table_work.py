@@ -7,10 +7,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.problem import Resource
 from prefect_hpo.core.space import Params
-from prefect_hpo.core.work import Work
 from prefect_hpo.data.predictor import Predictor
 from prefect_hpo.data.scoring import Metric
 from prefect_hpo.data.splits import Folds, Rows

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import cloudpickle
 
-from prefect_hpo.core.work import Work
+from prefect_hpo.core.jobs import Work
 
 WORK, WORK_ARRAYS = "work.pickle", "work.arrays"
 ALIGNMENT = 64

@@ -22,9 +22,8 @@ import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from prefect_hpo.core.home import write_whole
-from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.process import importing
-from prefect_hpo.core.work import Work
 from prefect_hpo.workers.work_file import load_work
 
 LOG = "workers.log"

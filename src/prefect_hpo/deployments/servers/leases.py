@@ -19,7 +19,7 @@ def take_lease(folder: Path, port: int) -> FileLock:
 
 
 def has_users(folder: Path, port: int) -> bool:
-    """Call under the `gate`. A server with none loses its address, so that nobody joins it."""
+    """Whether a lease is held; if not, remove the address so nobody joins. Needs the `gate`."""
     for path in folder.glob(f"{port}-*.lease"):
         if is_held(path):
             return True
@@ -31,5 +31,5 @@ def has_users(folder: Path, port: int) -> bool:
 
 
 def gate(folder: Path) -> FileLock:
-    """Held to join a server or to decide that it stops, so that the two never cross."""
+    """The lock for joining a server and for stopping it, so that the two never cross."""
     return FileLock(folder / "gate.lock")

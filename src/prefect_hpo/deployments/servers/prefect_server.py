@@ -92,7 +92,7 @@ def leave_embedded_servers() -> None:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Prefect warns at exit whenever one last event is still on its way."""
+    """Whether a record is more than the warning that a last event is still on its way."""
     return not record.getMessage().startswith("Still processing items")
 
 

@@ -7,9 +7,7 @@ from typing import Any
 from httpx import HTTPStatusError
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import State
-from prefect.events.worker import EventsWorker
 from prefect.exceptions import ObjectNotFound
-from prefect.logging.handlers import APILogWorker
 from prefect.settings import temporary_settings
 
 from prefect_hpo.deployments.servers.prefect_server import (
@@ -25,7 +23,7 @@ RETRY_SECONDS = 1.0
 
 
 def wait_until_recorded(last: State[Any]) -> None:
-    """A server that stops with this process would lose the task runs that it has not reached.
+    """Wait for a server that stops with this process, or it would lose task runs.
 
     Events are recorded in order, so the flow's `last` task stands for all.
     """
@@ -44,7 +42,7 @@ def wait_until_recorded(last: State[Any]) -> None:
 
 
 def prefect_answers(*, patient: bool) -> bool:
-    """Prefect's own retries take a minute for each call to a dead server, and six to a hung one."""
+    """Whether the server is up. Prefect's own retries take one to six minutes to find out."""
     deadline = time.monotonic() + patient * GRACE_SECONDS
     waits = {"timeout": GRACE_SECONDS / 2}
     with temporary_settings({"client.max_retries": 0}), get_client(waits, True) as client:
@@ -55,11 +53,3 @@ def prefect_answers(*, patient: bool) -> bool:
                 return False
             time.sleep(RETRY_SECONDS)
     return True
-
-
-def drop_unsent_events() -> None:
-    """At exit Prefect would try each for 10 s, and it has no public way to give them up."""
-    kinds: tuple[Any, ...] = (EventsWorker, APILogWorker)
-    for service in {each for kind in kinds for each in kind._instances.values()}:
-        if isinstance(service, kinds) and service._task is not None:
-            service._loop.call_soon_threadsafe(service._task.cancel)

@@ -16,13 +16,12 @@ from prefect_hpo.hpo_strategies.catalog import checked_spec, method_of, needs_of
 from prefect_hpo.report.results import EstimatorResult
 from prefect_hpo.study.models import require_parameters
 from prefect_hpo.study.schema import FunctionStudy
-from prefect_hpo.study.space_spec import parse_space
-from prefect_hpo.study.starts import complete_start
+from prefect_hpo.study.space_spec import complete_start, parse_space
 from prefect_hpo.training.estimator_work import BRANCH, EstimatorWork
 
 
 class EstimatorKind(FunctionKind):
-    """The result lists every trial's folds, from which `cv_results_` is made."""
+    """An estimator's search, whose result lists every trial's folds for `cv_results_`."""
 
     def plan(self, study: FunctionStudy, inputs: Inputs) -> Plan:
         validation, needs = study.objective, needs_of(study.strategy)

@@ -4,8 +4,8 @@ import inspect
 from dataclasses import replace
 
 from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.jobs import Work
 from prefect_hpo.core.problem import Problem, Resource
-from prefect_hpo.core.work import Work
 from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.kind import Finished, Kind, Searched
 from prefect_hpo.engine.plan import Plan, stopping_rules
@@ -14,15 +14,14 @@ from prefect_hpo.hpo_strategies.catalog import checked_spec, method_of, needs_of
 from prefect_hpo.report.results import MinimizeResult
 from prefect_hpo.report.review import review
 from prefect_hpo.study.schema import FunctionStudy
-from prefect_hpo.study.space_spec import parse_space
-from prefect_hpo.study.starts import complete_start, space_of_starts
+from prefect_hpo.study.space_spec import complete_start, parse_space, space_of_starts
 from prefect_hpo.training.function_work import FunctionWork, arguments_taken
 
 DEFAULT_MAX_BUDGET = 27
 
 
 class FunctionKind(Kind):
-    """Nothing is registered. A subclass poses another problem, or adds to the result."""
+    """A function's search. A subclass poses another problem, or adds to the result."""
 
     work_type = FunctionWork
 

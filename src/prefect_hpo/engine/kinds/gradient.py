@@ -25,7 +25,7 @@ from prefect_hpo.report.results import MinimizeResult, SearchResult, TuneResult
 from prefect_hpo.study.descent import CHECKED_LOSSES, OWN_LOSSES, UNROLLED
 from prefect_hpo.study.models import Model, ModelChoice, ModelSpec, model_specs
 from prefect_hpo.study.schema import FunctionStudy, Study
-from prefect_hpo.study.starts import complete_start
+from prefect_hpo.study.space_spec import complete_start
 from prefect_hpo.tracking.run_writer import RunWriter
 from prefect_hpo.training.gradient.function_work import BilevelWork, SlopedFunctionWork
 from prefect_hpo.training.gradient.sample import inner_folds
@@ -38,7 +38,7 @@ MOST_SHOWN = 30
 
 
 class GradientTableKind(TableKind):
-    """A strategy that keeps checkpoints descends the gradient. Any other only observes it."""
+    """A preset's search. A strategy with checkpoints descends the gradient; others observe it."""
 
     def plan(self, study: Study, inputs: Inputs) -> TablePlan:
         if "model" not in study.model_fields_set:
@@ -47,7 +47,7 @@ class GradientTableKind(TableKind):
         return super().plan(study, inputs)
 
     def with_own_models(self, study: Study) -> Study:
-        """The study's space is the strategy's, not the estimator's."""
+        """The study with its plain preset, since its space is the strategy's."""
         return study.model_copy(update={"model": _only_model(study).name, "space": None})
 
     def pose(self, study: Study, table: PreparedTable) -> Posed:
@@ -151,7 +151,7 @@ class SlopedFunctionKind(FunctionKind):
 
 class _OneModel(ModelChoice):
     def pick(self, params: Params) -> tuple[Model, dict[str, Any]]:
-        """A finished trial also holds its best number of steps, which is outside the space."""
+        """The model and the parameters as they are, with the steps that lie outside the space."""
         return next(iter(self.models.values())), dict(params)
 
 
@@ -182,7 +182,7 @@ def _check_in_worker(pool: Pool) -> None:
 
 
 def _unused_after_steps(options: Mapping[str, Any]) -> list[str]:
-    """Where training is a fixed run of steps, only the Hessian's solver reads these options."""
+    """The options that nothing reads where training is a fixed run of steps."""
     unused = {"exact": ["tolerance", "solver_steps"], "neumann": ["tolerance"]}
     return unused.get(options.get("method", ""), [])
 

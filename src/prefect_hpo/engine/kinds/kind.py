@@ -101,6 +101,10 @@ class Kind(ABC):
     def check(self, plan: Any, pool: Pool) -> None:  # noqa: B027
         """Refuse the bad input that only a worker can find."""
 
+    def reason_to_skip(self, plan: Any, inputs: Inputs) -> str | None:
+        """Why a search would find nothing that the last one did not, if that is so."""
+        return None
+
     def inner_searches(self, plan: Any, inputs: Inputs) -> Iterator[Inputs]:
         """The searches of a nested cross-validation."""
         return iter(())

@@ -1,6 +1,7 @@
 """The search for good inputs of a registered model."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import pandas as pd
 
@@ -46,7 +47,7 @@ class OutcomePlan(Plan):
 
 
 class OutcomeKind(Kind):
-    """Each trial is an island of lineages. Their optima are then refined into proposals."""
+    """An outcome search: islands of lineages, whose optima are then refined into proposals."""
 
     def plan(self, study: OutcomeStudy, inputs: Inputs) -> OutcomePlan:
         # The work holds the rows, and so has no need of an address that may hold a password.
@@ -95,8 +96,11 @@ class OutcomeKind(Kind):
 
     def finish(self, plan: OutcomePlan, searched: Searched) -> Finished:
         settings, ledger = plan.work.settings, searched.ledger
-        found = searched.steps.propose(searched.pool, ledger, searched.last_round)
-        proposals = plan.real.beside(found.inputs)
+        islands = [ledger.result_of(each) for each in ledger.ranked()]
+        optima = [optimum for each in islands for optimum in each.details["optima"]]
+        refine = partial(searched.pool.call, lambda work: work.propose(optima))
+        inputs, evaluations = found = searched.steps.propose(refine, searched.last_round)
+        proposals = plan.real.beside(inputs)
         searched.writer.catch_up()
         common = searched.result_fields(ledger.ranked()[0])
         common.update(best_params=proposals[0]["inputs"], measures={})
@@ -107,7 +111,7 @@ class OutcomeKind(Kind):
             aim=outcome_review.aim(settings, plan.target),
             proposals=proposals,
             best_real=plan.real.best(),
-            evaluations=found.evaluations,
+            evaluations=evaluations + int(sum(each.measures["evaluations"] for each in islands)),
             notes=plan.notes,
             cautions=outcome_review.cautions(proposals, settings.count, ledger),
         )

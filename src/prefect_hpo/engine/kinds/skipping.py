@@ -21,7 +21,8 @@ ROWS_ARTIFACT = "row_hashes.npy"
 def remember_rows(client: MlflowClient, run_id: str, row_hashes: Any) -> None:
     """Log a hash of each row with the search, for the next run to compare its own with."""
     with tempfile.TemporaryDirectory() as folder:
-        np.save(path := Path(folder, ROWS_ARTIFACT), row_hashes)
+        path = Path(folder, ROWS_ARTIFACT)
+        np.save(path, row_hashes)
         client.log_artifact(run_id, str(path))
 
 
@@ -31,8 +32,8 @@ def count_changed(now: Any, then: Any) -> int:
     return int(max(surplus[surplus > 0].sum(), -surplus[surplus < 0].sum()))
 
 
-def reason_to_skip(plan: TablePlan, inputs: Inputs) -> str | None:
-    """Why a search would find nothing that the last one did not, if that is so."""
+def too_little_change(plan: TablePlan, inputs: Inputs) -> str | None:
+    """The reason to skip, if the study is as it was and nearly all its rows are too."""
     client, last = inputs.client(), next(iter(inputs.history), None)
     if last is None or not is_same_study(last.header, plan.fingerprint):
         return None

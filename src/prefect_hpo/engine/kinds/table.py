@@ -14,7 +14,7 @@ from prefect_hpo.engine.candidates import Registered, Registrar
 from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.defaults import DefaultsFit
 from prefect_hpo.engine.kinds.kind import Finished, Kind, Searched
-from prefect_hpo.engine.kinds.skipping import remember_rows
+from prefect_hpo.engine.kinds.skipping import remember_rows, too_little_change
 from prefect_hpo.engine.kinds.table_fit import BestTrial, TableFit
 from prefect_hpo.engine.kinds.table_plan import Posed, TablePlan, plan_table, pose_fits
 from prefect_hpo.hpo_strategies.catalog import method_of
@@ -39,7 +39,7 @@ _LOGGED_SCORES = (
 
 
 class TableKind(Kind):
-    """A subclass may train the models in another way, and add to the result."""
+    """A table's search. A subclass may train the models in another way, and add to the result."""
 
     def plan(self, study: Study, inputs: Inputs) -> TablePlan:
         for name in study.measures:
@@ -83,6 +83,9 @@ class TableKind(Kind):
                     f"The model {model.name} cannot be saved once fitted ({cause}). Keep open "
                     "files, locks, connections and generators out of its attributes."
                 )
+
+    def reason_to_skip(self, plan: TablePlan, inputs: Inputs) -> str | None:
+        return too_little_change(plan, inputs)
 
     def inner_searches(self, plan: TablePlan, inputs: Inputs) -> Iterator[Inputs]:
         """One for each outer fold, on the same rows. History has seen those, so they get none."""

@@ -16,7 +16,7 @@ from prefect_hpo.hpo_strategies.catalog import checked_spec, method_of, needs_of
 from prefect_hpo.study.models import ModelChoice, with_space
 from prefect_hpo.study.schema import Study
 from prefect_hpo.study.sources import describe
-from prefect_hpo.study.starts import complete_start, space_of_starts
+from prefect_hpo.study.space_spec import complete_start, space_of_starts
 from prefect_hpo.tracking.history import PastSearch
 from prefect_hpo.tracking.journal import DataRecord
 from prefect_hpo.training.guidance import prepare_races

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.space import params_key
-from prefect_hpo.core.work import Work
 from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.descent import DescentSettings
 from prefect_hpo.training.function_work import FunctionWork

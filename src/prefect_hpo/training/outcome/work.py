@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from prefect_hpo.core.dimensions import Range
-from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Params
-from prefect_hpo.core.work import Work
 from prefect_hpo.study.outcome import OutcomeSpec
 from prefect_hpo.training.outcome.distances import Separation
 from prefect_hpo.training.outcome.landscape import Landscape

@@ -10,7 +10,7 @@ from prefect_hpo.cli.status import as_text
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer
 from prefect_hpo.registry.versions import CHAMPION
-from prefect_hpo.tracking.store import ensure_experiment
+from prefect_hpo.tracking.store import connect, ensure_experiment
 from prefect_hpo.tracking.study_lock import study_lock
 
 DAY = 86_400_000
@@ -41,7 +41,7 @@ def test_a_missed_run_makes_a_study_stale_and_a_skipped_one_does_not(name, recor
 def test_a_run_that_nobody_holds_has_died(name, record):
     record(0.002, decision="first", version=1)
     record(0.001, end=None)
-    with study_lock(name, lambda: client, pytest.fail):
+    with study_lock(name, connect, pytest.fail):
         found = status(name)
         assert (found.runs[0].state, found.under_way, found.stale) == ("running", True, False)
     assert status(name).stale_reason == "The last run died."
