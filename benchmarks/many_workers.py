@@ -74,7 +74,7 @@ def serve(pipe, folder):
     import dask
     from distributed import Scheduler, Worker
 
-    from prefect_hpo.workers.cluster import site
+    from prefect_hpo.workers.cluster import workspace
 
     async def run():
         local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
@@ -86,7 +86,7 @@ def serve(pipe, folder):
             pipe.send(address)
             await asyncio.to_thread(pipe.poll, None)
 
-    site.LocalPool = InThread
+    workspace.LocalPool = InThread
     logging.getLogger("distributed").setLevel(logging.ERROR)
     quiet = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
     with dask.config.set({**quiet, "temporary-directory": folder}):

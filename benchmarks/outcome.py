@@ -17,6 +17,7 @@ from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Space
 from prefect_hpo.hpo_strategies.evolution.island import Island
 from prefect_hpo.hpo_strategies.evolution.lineage import Lineage
+from prefect_hpo.report.summary import aligned
 
 EVALUATIONS = 6000
 ACCURACY = 0.01
@@ -123,7 +124,8 @@ def concrete(folder, seeds):
         best = result.best_real["value"]
         print(f"| {penalty} | {seed} | {best:.1f} | {values} | {densities} | {least:.1f} sd |")
         if seed == 0:
-            print(result.aligned())
+            table = result.side_by_side()
+            print(*aligned([table.columns, *table.rows]), sep="\n")
 
 
 if __name__ == "__main__":

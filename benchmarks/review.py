@@ -16,12 +16,15 @@ from prefect_hpo.core.problem import Problem
 from prefect_hpo.data.prepared import check_table, split_table
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
+from prefect_hpo.report.cautions import (
+    column_skills,
+    edge_cautions,
+    failure_cautions,
+    leak_cautions,
+)
 from prefect_hpo.report.contents import Report
-from prefect_hpo.report.edges import edge_cautions
-from prefect_hpo.report.failures import failure_cautions
-from prefect_hpo.report.leaks import leak_cautions, lone_skills
+from prefect_hpo.report.leaderboard import Leaderboard
 from prefect_hpo.report.page import as_html
-from prefect_hpo.report.standings import Standings
 from prefect_hpo.study.loading import load_study
 from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.tracking.journal import Header
@@ -56,7 +59,7 @@ def search(strategy, function, seed, trials=TRIALS):
     shared = {name: value for name, value in vars(problem).items() if name in Header.model_fields}
     names = dict.fromkeys(["search_id", "name", "metric"], "value")
     header = Header(**shared, **names, kind="function", started=0, strategy={}, sign=1)
-    return Standings(header, ledger)
+    return Leaderboard(header, ledger)
 
 
 def caution_rates():
@@ -69,10 +72,10 @@ def caution_rates():
 
 def costs():
     for trials in (10, 100, 1000, 10_000):
-        standings = search("random", bowl, 0, trials)
+        board = search("random", bowl, 0, trials)
         began = time.process_time()
-        report = Report(Standings(standings.header, standings.ledger))
-        report.cautions = edge_cautions(report.standings) + failure_cautions(standings.ledger)
+        report = Report(Leaderboard(board.header, board.ledger))
+        report.cautions = edge_cautions(report.leaderboard) + failure_cautions(board.ledger)
         size = len(as_html(report)) // 1000
         print(f"{trials:,} trials: {time.process_time() - began:.2f} s of CPU, {size} kB")
 
@@ -83,7 +86,7 @@ def leaks(folder):
         table = split_table(
             check_table(load_study(rows, name="leaks", target=entry["target"]), rows)
         )
-        skills = lone_skills(table.dataset, table.folds.split)
+        skills = column_skills(table.dataset, table.folds.split)
         best = max(skills, key=skills.get)
         said = leak_cautions(table.dataset, table.folds.split)
         print(f"{entry['file']}: {best} {skills[best]:.2f}", *said)

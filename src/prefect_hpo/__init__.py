@@ -8,8 +8,7 @@ if TYPE_CHECKING:
     from prefect_hpo.core.errors import InputError, SearchError
     from prefect_hpo.deployments.status import status
     from prefect_hpo.flows.strategies import tune_with
-    from prefect_hpo.report.outcome_result import OutcomeResult
-    from prefect_hpo.report.results import MinimizeResult, TuneResult
+    from prefect_hpo.report.results import MinimizeResult, OutcomeResult, TuneResult
     from prefect_hpo.search_cv import FlowSearchCV
     from prefect_hpo.study.bilevel import Bilevel
     from prefect_hpo.study.schema import Study
@@ -40,8 +39,7 @@ _NAMES = {
     "core.errors": ("InputError", "SearchError"),
     "deployments.status": ("status",),
     "flows.strategies": ("tune_with",),
-    "report.outcome_result": ("OutcomeResult",),
-    "report.results": ("MinimizeResult", "TuneResult"),
+    "report.results": ("MinimizeResult", "OutcomeResult", "TuneResult"),
     "search_cv": ("FlowSearchCV",),
     "study.bilevel": ("Bilevel",),
     "study.schema": ("Study",),

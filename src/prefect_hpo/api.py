@@ -10,8 +10,7 @@ from prefect_hpo.core.process import importing
 from prefect_hpo.deployments.servers.prefect_server import prefect_api
 from prefect_hpo.engine.snapshot import keeping_study
 from prefect_hpo.engine.spares import Spares
-from prefect_hpo.report.outcome_result import OutcomeResult
-from prefect_hpo.report.results import MinimizeResult, SearchResult, TuneResult
+from prefect_hpo.report.results import MinimizeResult, OutcomeResult, SearchResult, TuneResult
 from prefect_hpo.report.summary import as_text
 from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.loading import is_study_file, load_function_study, load_study

@@ -20,8 +20,7 @@ from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.training.function_work import FunctionWork
 from prefect_hpo.workers import memory
 from prefect_hpo.workers.local_pool import LocalPool
-from prefect_hpo.workers.work_file import load_work, save_work
-from prefect_hpo.workers.worker import checkpoint_path
+from prefect_hpo.workers.worker import checkpoint_path, load_work, save_work
 
 
 def snapshot_of(objective, folder):
@@ -44,6 +43,11 @@ def test_a_fit_past_the_memory_limit_costs_one_trial(tmp_path):
     with fits_of(objective, tmp_path, memory=200_000_000) as fit:
         assert "its limit is 0.2 GB" in fit(1).error
         assert fit(0).loss == 0
+
+
+def test_a_crash_is_named_by_the_exit_code_in_lokys_message(tmp_path):
+    with fits_of(lambda params: os._exit(7), tmp_path) as fit:
+        assert fit(0).error == "The worker process died with EXIT(7)."
 
 
 def test_by_default_a_worker_may_use_the_memory_that_others_leave(monkeypatch):

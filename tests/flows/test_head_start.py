@@ -13,9 +13,8 @@ from prefect_hpo.core.process import importing
 from prefect_hpo.deployments.servers.embedded_server import is_alive
 from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.training.function_work import FunctionWork
-from prefect_hpo.workers.local_pool import LocalPool
-from prefect_hpo.workers.work_file import save_work
-from prefect_hpo.workers.worker_process import WorkerProcess
+from prefect_hpo.workers.local_pool import LocalPool, WorkerProcess
+from prefect_hpo.workers.worker import save_work
 
 
 def measures_in(spare, folder, **options):

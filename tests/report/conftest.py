@@ -8,7 +8,7 @@ from prefect_hpo.core.problem import Problem
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.report.contents import Report
-from prefect_hpo.report.standings import Standings
+from prefect_hpo.report.leaderboard import Leaderboard
 from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.tracking.journal import Header
 
@@ -44,8 +44,8 @@ def simulated_report(strategy, trials, space=NETWORK, objective=network, seed=0,
         sign=1,
         **{name: value for name, value in vars(problem).items() if name in Header.model_fields},
     )
-    standings = Standings(header, search.ledger)
-    return Report(standings, "A simulated search", findings=search.strategy.findings())
+    board = Leaderboard(header, search.ledger)
+    return Report(board, "A simulated search", findings=search.strategy.findings())
 
 
 @pytest.fixture(scope="session")

@@ -9,50 +9,54 @@ from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris
 
 from prefect_hpo.core.jobs import Result
 from prefect_hpo.data.prepared import check_table, split_table
-from prefect_hpo.report.edges import edge_cautions
-from prefect_hpo.report.failures import causes, failure_cautions
-from prefect_hpo.report.leaks import leak_cautions, lone_skills
-from prefect_hpo.report.optimism import optimism_cautions
+from prefect_hpo.report.cautions import (
+    column_skills,
+    edge_cautions,
+    failure_causes,
+    failure_cautions,
+    leak_cautions,
+    optimism_cautions,
+)
 from prefect_hpo.study.loading import load_study
 
 CUBE = {name: {"low": 0.0, "high": 1.0} for name in "abcd"}
 
 
-def standings_of(simulate, function, strategy="random", trials=80, space=CUBE, seed=0):
+def leaderboard_of(simulate, function, strategy="random", trials=80, space=CUBE, seed=0):
     rng = np.random.default_rng([seed, 99])
 
     def objective(job):
         loss = function(job.params, rng)
         return Result(loss, seconds=1, error="KeyError: 'Ada'\n\nframes" if loss is None else None)
 
-    return simulate(strategy, trials, space, objective, seed).standings
+    return simulate(strategy, trials, space, objective, seed).leaderboard
 
 
 def test_a_best_value_at_the_edge_is_named_with_its_side(simulate):
-    standings = standings_of(simulate, lambda p, rng: 3 * p["a"] + (p["b"] - 0.5) ** 2)
+    board = leaderboard_of(simulate, lambda p, rng: 3 * p["a"] + (p["b"] - 0.5) ** 2)
 
-    (caution,) = edge_cautions(standings)
+    (caution,) = edge_cautions(board)
 
     assert caution.startswith("The best a, ") and "bottom of its range (0 to 1)" in caution
 
 
 def test_the_end_of_a_grid_is_an_edge_unless_an_estimator_allows_no_more(simulate):
     space = {"C": [0.1, 1.0, 10.0, 100.0], "leaf": [1, 5, 20], "kind": ["x", "y", "z"]}
-    standings = standings_of(
+    board = leaderboard_of(
         simulate, lambda p, rng: np.log(p["leaf"]) - np.log10(p["C"]), "grid", None, space
     )
 
-    assert [caution.split(",")[0] for caution in edge_cautions(standings)] == [
+    assert [caution.split(",")[0] for caution in edge_cautions(board)] == [
         "The best C",
         "The best leaf",
     ]
-    standings.header = standings.header.model_copy(update={"kind": "table"})
-    assert [caution.split(",")[0] for caution in edge_cautions(standings)] == ["The best C"]
+    board.header = board.header.model_copy(update={"kind": "table"})
+    assert [caution.split(",")[0] for caution in edge_cautions(board)] == ["The best C"]
 
 
 def test_idle_parameters_that_win_at_an_edge_by_chance_are_passed_over(simulate):
     searches = [
-        standings_of(simulate, lambda p, rng: abs(p["a"] - 0.5) + rng.normal(0, 0.05), seed=seed)
+        leaderboard_of(simulate, lambda p, rng: abs(p["a"] - 0.5) + rng.normal(0, 0.05), seed=seed)
         for seed in range(30)
     ]
 
@@ -71,20 +75,18 @@ def test_idle_parameters_that_win_at_an_edge_by_chance_are_passed_over(simulate)
 )
 def test_a_failing_region_is_named(simulate, fails, limits):
     space = {**CUBE, "kind": ["x", "y", "z"]}
-    standings = standings_of(
-        simulate, lambda p, rng: None if fails(p) else 1.0, "random", 200, space
-    )
+    board = leaderboard_of(simulate, lambda p, rng: None if fails(p) else 1.0, "random", 200, space)
 
-    (caution,) = failure_cautions(standings.ledger)
+    (caution,) = failure_cautions(board.ledger)
 
     assert all(limit in caution for limit in limits)
     assert caution.count(" is ") == sum(" is " in limit for limit in limits)
-    assert "KeyError" in caution and "Ada" not in caution + str(causes(standings.ledger))
+    assert "KeyError" in caution and "Ada" not in caution + str(failure_causes(board.ledger))
 
 
 def test_scattered_failures_name_no_region(simulate):
     searches = [
-        standings_of(
+        leaderboard_of(
             simulate, lambda p, rng, share=share: None if rng.random() < share else 1.0, seed=seed
         )
         for seed, share in product(range(15), (0.1, 0.4))
@@ -136,7 +138,7 @@ def test_a_columns_skill_rises_with_chatterjees_coefficient():
     for noise in (0.02, 0.3, 1.0, 50.0):
         rows[f"noise {noise}"] = rows.target + rng.normal(0, noise, 600)
 
-    skills = lone_skills(*checked(rows))
+    skills = column_skills(*checked(rows))
 
     theirs = {name: chatterjeexi(rows[name], rows.target).statistic for name in skills}
     assert sorted(skills, key=skills.get) == sorted(theirs, key=theirs.get)

@@ -12,11 +12,10 @@ from sklearn.metrics import confusion_matrix
 from prefect_hpo.core.jobs import Result
 from prefect_hpo.core.problem import Resource
 from prefect_hpo.core.text import Table
-from prefect_hpo.report import holdout
-from prefect_hpo.report.importance import importances
+from prefect_hpo.report.contents import Retune, confusion, residuals
+from prefect_hpo.report.leaderboard import importances
 from prefect_hpo.report.page import as_html
 from prefect_hpo.report.plots import progress
-from prefect_hpo.report.retunes import Retune
 
 COMMON = {"Progress", "Parameter importance", "Slices", "Parallel coordinates"}
 EPOCHS = {"resource": Resource("iterations", 1, 27)}
@@ -44,7 +43,7 @@ def test_each_kind_of_search_gets_its_own_pictures(simulate, strategy, settings,
     assert pictures(page) == COMMON | own and not report.gaps
     assert all(f"<h2>{title}</h2>" in page for title in report.findings)
     assert not re.search(r'<script|<link|src=|href="[^#]|url\([^#]', page)
-    shares = importances(report.standings)
+    shares = importances(report.leaderboard)
     assert next(iter(shares)) == "rate" and sum(shares.values()) == pytest.approx(1)
 
 
@@ -75,7 +74,7 @@ def test_users_text_stays_text_whatever_matplotlibs_settings(simulate):
     space = {name: {"low": 0.0, "high": 1.0}, "kind": [option, "b"]}
     report = simulate("random", 20, space, lambda job: Result(job.params[name], seconds=1))
     codes = np.arange(60) % 2
-    report.errors = lambda: holdout.confusion(["a", label], codes, codes, np.eye(2)[codes], 1)
+    report.errors = lambda: confusion(["a", label], codes, codes, np.eye(2)[codes], 1)
     report.headline = report.lead = option
     report.cautions, report.facts = [option], [(name, option)]
     report.findings = {option: f"{option} ![x](picture.png) [x](page.html) **strong**"}
@@ -99,7 +98,7 @@ def test_markdown_shows_any_text_as_it_is(text):
 
 
 def test_a_plot_that_fails_costs_only_itself_and_is_said(simulate, monkeypatch):
-    def learning_curves(standings):
+    def learning_curves(board):
         raise KeyError("a cell of some row")
 
     monkeypatch.setattr(progress, "learning_curves", learning_curves)
@@ -119,8 +118,8 @@ def test_holdout_counts_match_scikit_learn_and_stay_small():
     truth = (rng.random((6000, 1)) > probabilities.cumsum(axis=1)).sum(axis=1)
     predicted = probabilities.argmax(axis=1)
 
-    few = holdout.confusion(list("abc"), truth, predicted, probabilities, 1)
-    many = holdout.confusion(list(map(str, range(50))), *rng.integers(50, size=(2, 900)), None, 1)
+    few = confusion(list("abc"), truth, predicted, probabilities, 1)
+    many = confusion(list(map(str, range(50))), *rng.integers(50, size=(2, 900)), None, 1)
 
     assert (few.counts == confusion_matrix(truth, predicted)).all()
     assert few.calibration[:, 1] == pytest.approx(few.calibration[:, 0], abs=0.07)
@@ -131,7 +130,7 @@ def test_holdout_counts_match_scikit_learn_and_stay_small():
 def test_residuals_count_every_row_on_its_side_of_zero(simulate, spread):
     predicted = spread * np.random.default_rng(0).normal(size=500)
     report = simulate("random", 1)
-    report.errors = lambda: holdout.residuals(predicted + 2, predicted)
+    report.errors = lambda: residuals(predicted + 2, predicted)
 
     assert report.errors().counts[:, -1].sum() == 500
     assert pictures(as_html(report)) == {"Residuals", "Spread of the errors"}

@@ -18,7 +18,6 @@ from prefect_hpo.deployments.servers.mlflow_server import mlflow_ui
 from prefect_hpo.engine.kinds import defaults
 from prefect_hpo.report import links
 from prefect_hpo.report import page as report_page
-from prefect_hpo.report.retunes import latest_search
 from prefect_hpo.report.summary import as_text
 
 LEAK = "<b>x</b> *y* $z$ [a](b) &lt; :smile: a|b"
@@ -56,7 +55,7 @@ def test_the_terminal_and_prefect_show_the_summary(retuned, client, prefect_clie
     assert f"]({retuned.run_url})" in artifacts(prefect_client, retuned.name, "summary")[0].data
     board = artifacts(prefect_client, retuned.name, "leaderboard")[0].data.splitlines()
     assert board[2].startswith(f"| {retuned.best_trial} | {retuned.cv_score:.5g} |")
-    assert latest_search(client).info.run_id == retuned.run_id
+    assert links.latest_search(client).info.run_id == retuned.run_id
 
 
 def test_the_dag_runs_from_sample_to_report(retuned, prefect_client):

@@ -19,9 +19,9 @@ from prefect_hpo.deployments.servers.embedded_server import is_alive
 from prefect_hpo.study.loading import load_function_study
 from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.training.function_work import FunctionWork
-from prefect_hpo.workers.cluster import connection, member
+from prefect_hpo.workers.cluster import connection, worker_handle
 from prefect_hpo.workers.cluster.pool import DaskPool
-from prefect_hpo.workers.work_file import save_work
+from prefect_hpo.workers.worker import save_work
 
 SPACE = {"x": ["well", "crash", "greedy", "hang", "fatal"]}
 
@@ -61,7 +61,7 @@ def fitting_process(folder):
 
 
 def test_a_crash_or_a_limit_costs_one_trial(cluster, dask_client, tmp_path, monkeypatch):
-    monkeypatch.setattr(member, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(worker_handle, "CHUNK_BYTES", 1000)
     workers = dask_client.nthreads()
     with pool_on(cluster.address, tmp_path, memory=250_000_000) as pool:
         assert "died" in fit(pool, "crash").error

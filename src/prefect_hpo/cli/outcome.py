@@ -47,7 +47,7 @@ def outcome(
     """
     from prefect_hpo.api import launch
     from prefect_hpo.data.writing import write_csv
-    from prefect_hpo.report.outcome_result import OutcomeResult
+    from prefect_hpo.report.results import OutcomeResult
     from prefect_hpo.report.summary import as_text
     from prefect_hpo.study.outcome import load_outcome
 

@@ -18,7 +18,6 @@ def ui(
     from prefect_hpo.deployments.servers.mlflow_server import mlflow_ui
     from prefect_hpo.deployments.servers.prefect_server import configured_ui_url
     from prefect_hpo.report import links
-    from prefect_hpo.report.retunes import latest_search
     from prefect_hpo.tracking.store import connect, own_mlflow_settings, public_uri
 
     given = {"prefect": prefect_port, "mlflow": mlflow_port}
@@ -35,7 +34,7 @@ def ui(
         if is_local := links.needs_ui_command(mlflow_url := public_uri(client).rstrip("/")):
             mlflow_url = servers.enter_context(mlflow_ui(client.tracking_uri, ports["mlflow"]))
             links.remember_port("mlflow", mlflow_url)
-            latest = latest_search(client)
+            latest = links.latest_search(client)
         if embedded is not None:
             embedded.wait_until_ready()
         print(f"Trials and models, in MLflow: {mlflow_url}/#/experiments{links.VIEW}")

@@ -13,8 +13,8 @@ from prefect.runtime import flow_run
 
 from prefect_hpo.core.text import artifact_key, escape
 from prefect_hpo.hpo_strategies.search import Search
+from prefect_hpo.report.leaderboard import Leaderboard
 from prefect_hpo.report.progress import percent_done, status_line
-from prefect_hpo.report.standings import Standings
 from prefect_hpo.tracking.journal import Header
 
 UPDATE_SECONDS = 3.0
@@ -57,7 +57,7 @@ class RunPage:
             self._show(client, "progress", "progress", percent, status)
         ledger = copy(self._search.ledger)
         ledger.trials = dict(ledger.trials)  # The search adds to its own meanwhile.
-        if (leaders := Standings(self._header, ledger).leaderboard(LEADERS)).rows:
+        if (leaders := Leaderboard(self._header, ledger).table(LEADERS)).rows:
             self._show(client, "leaderboard", "markdown", leaders.as_markdown(), status)
 
     def _show(

@@ -11,7 +11,7 @@ from prefect_hpo.engine.plan import Plan
 from prefect_hpo.engine.planning import make_plan
 from prefect_hpo.engine.session import Request
 from prefect_hpo.hpo_strategies.catalog import needs_of
-from prefect_hpo.report.comparison import Comparison, Lap, log_comparison
+from prefect_hpo.report.comparison import Comparison, StrategyRun, log_comparison
 from prefect_hpo.study.schema import SearchSettings
 from prefect_hpo.tracking.history import read_search
 
@@ -51,7 +51,7 @@ class Contest:
         return make_plan(Inputs(study, self._request.client, self._request.orchestrator.secret))
 
     def run(self) -> Comparison:
-        client, laps = self._request.client(), []
+        client, runs = self._request.client(), []
         # Seed by seed, so that a change in the machine's load falls on every strategy alike.
         for seed in self._seeds:
             for title in self._strategies:
@@ -59,8 +59,8 @@ class Contest:
                 result = run_study(plan.study, replace(self._request, plan=plan))
                 search = read_search(client, client.get_run(result.run_id))
                 assert search is not None
-                laps.append(Lap.of(title, search, getattr(result, "holdout_score", None)))
-        comparison = Comparison(self._study.name, plan.metric, plan.sign, laps)
+                runs.append(StrategyRun.of(title, search, getattr(result, "holdout_score", None)))
+        comparison = Comparison(self._study.name, plan.metric, plan.sign, runs)
         log_comparison(client, comparison)
         return comparison
 

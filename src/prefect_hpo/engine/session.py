@@ -26,7 +26,7 @@ from prefect_hpo.tracking.store import connect
 from prefect_hpo.workers.cluster.connection import require_dask
 from prefect_hpo.workers.local_pool import LocalPool, core_count
 from prefect_hpo.workers.pool import Pool
-from prefect_hpo.workers.work_file import save_work
+from prefect_hpo.workers.worker import save_work
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

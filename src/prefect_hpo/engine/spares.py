@@ -5,8 +5,7 @@ from typing import Self
 
 from prefect_hpo.registry.fresh_process import FreshProcess
 from prefect_hpo.study.schema import Study
-from prefect_hpo.workers.local_pool import core_count
-from prefect_hpo.workers.worker_process import WorkerProcess
+from prefect_hpo.workers.local_pool import WorkerProcess, core_count
 
 _TABLE_WORK = "prefect_hpo.training.race_work"
 

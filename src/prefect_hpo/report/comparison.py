@@ -1,4 +1,4 @@
-"""The outcome of comparing strategies: a table, a plot, and their MLflow run."""
+"""A comparison of strategies: a table, a plot, and their MLflow run."""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 from mlflow import MlflowClient
 
 from prefect_hpo.core.tags import Tag
+from prefect_hpo.report.summary import aligned
 from prefect_hpo.tracking.history import PastSearch
 from prefect_hpo.tracking.store import ensure_experiment
 
@@ -19,7 +20,7 @@ PLOT_POINTS = 300
 
 
 @dataclass(frozen=True)
-class Lap:
+class StrategyRun:
     """One search. `results` pairs the second at which each whole trial ended with its loss."""
 
     strategy: str
@@ -31,7 +32,7 @@ class Lap:
     holdout_score: float | None
 
     @classmethod
-    def of(cls, strategy: str, search: PastSearch, holdout_score: float | None) -> "Lap":
+    def of(cls, strategy: str, search: PastSearch, holdout_score: float | None) -> "StrategyRun":
         ledger = search.ledger
         results = sorted((t.ended, ledger.result_of(t).loss or 0.0) for t in ledger.ranked())
         seconds = max(trial.ended for trial in ledger.trials.values())
@@ -44,63 +45,52 @@ class Lap:
 
 @dataclass
 class Comparison:
+    """What `compare` gives back: a run of each strategy for each seed."""
+
     name: str
     metric: str
     sign: int
-    laps: list[Lap]
+    runs: list[StrategyRun]
     run_id: str = ""
 
-    def _by_strategy(self) -> dict[str, list[Lap]]:
-        names = dict.fromkeys(lap.strategy for lap in self.laps)
-        return {name: [lap for lap in self.laps if lap.strategy == name] for name in names}
+    def _by_strategy(self) -> dict[str, list[StrategyRun]]:
+        names = dict.fromkeys(run.strategy for run in self.runs)
+        return {name: [run for run in self.runs if run.strategy == name] for name in names}
 
-    def _seconds_to_par(self, lap: Lap) -> float:
-        """Par is the worst final score of the lap's seed, which every strategy reaches."""
-        par = max(other.best_by() for other in self.laps if other.seed == lap.seed)
-        return next(at for at, loss in lap.results if loss <= par)
+    def _seconds_to_par(self, run: StrategyRun) -> float:
+        """When a run reached par: the worst final score of its seed, which all strategies reach."""
+        par = max(other.best_by() for other in self.runs if other.seed == run.seed)
+        return next(at for at, loss in run.results if loss <= par)
 
     def table(self) -> list[dict[str, Any]]:
         """A row of medians over the seeds for each strategy, the best search score first."""
         rows = []
-        for name, laps in self._by_strategy().items():
-            finals = [self.sign * lap.best_by() for lap in laps]
-            holdouts = [lap.holdout_score for lap in laps if lap.holdout_score is not None]
-            rows.append(
-                {
-                    "strategy": name,
-                    "score": median(finals),
-                    "lowest": min(finals),
-                    "highest": max(finals),
-                }
-                | ({"holdout_score": median(holdouts)} if holdouts else {})
-                | {
-                    "trials": median(lap.trials for lap in laps),
-                    "seconds": median(lap.seconds for lap in laps),
-                    "seconds_to_par": median(self._seconds_to_par(lap) for lap in laps),
-                }
-            )
+        for name, runs in self._by_strategy().items():
+            finals = [self.sign * run.best_by() for run in runs]
+            holdouts = [run.holdout_score for run in runs if run.holdout_score is not None]
+            row: dict[str, Any] = {"strategy": name, "score": median(finals)}
+            row |= {"lowest": min(finals), "highest": max(finals)}
+            if holdouts:
+                row["holdout_score"] = median(holdouts)
+            row["trials"] = median(run.trials for run in runs)
+            row["seconds"] = median(run.seconds for run in runs)
+            row["seconds_to_par"] = median(self._seconds_to_par(run) for run in runs)
+            rows.append(row)
         return sorted(rows, key=lambda row: self.sign * row["score"])
 
     def as_markdown(self) -> str:
-        """Padded, so that it also reads as plain text."""
+        """The table with a caption, padded so that it also reads as plain text."""
         table = self.table()
-        cells = [[key.replace("_", " ") for key in table[0]]]
-        cells += [
-            [
-                v if k == "strategy" else f"{v:.1f}" if "seconds" in k else f"{v:.5g}"
-                for k, v in row.items()
-            ]
-            for row in table
-        ]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        cells.insert(1, ["-" * width for width in widths])
-        lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells]
-        seeds = len({lap.seed for lap in self.laps})
+        head = [key.replace("_", " ") for key in table[0]]
+        body = [[_cell(key, value) for key, value in row.items()] for row in table]
+        rule = ["-" * max(map(len, column)) for column in zip(head, *body, strict=True)]
+        lines = aligned([["", *row, ""] for row in (head, rule, *body)], " | ")
+        seeds = len({run.seed for run in self.runs})
         caption = (
             f"Medians of {self.metric} over {seeds} seed{'s' * (seeds > 1)}. "
             "Par is the worst final score among the strategies."
         )
-        return "\n".join([*lines, "", caption])
+        return "\n".join([*map(str.strip, lines), "", caption])
 
     def plot(self) -> "Figure":
         """The best score against time: the median over the seeds, in a band of their range."""
@@ -108,9 +98,9 @@ class Comparison:
 
         figure = Figure(figsize=(8, 4.5), layout="constrained")
         axes = figure.subplots()
-        times = np.linspace(0, max(lap.seconds for lap in self.laps), PLOT_POINTS)
-        for name, laps in self._by_strategy().items():
-            scores = self.sign * np.array([[lap.best_by(at) for at in times] for lap in laps])
+        times = np.linspace(0, max(run.seconds for run in self.runs), PLOT_POINTS)
+        for name, runs in self._by_strategy().items():
+            scores = self.sign * np.array([[run.best_by(at) for at in times] for run in runs])
             scores[:, ~np.isfinite(scores).all(axis=0)] = np.nan
             middle = np.median(scores, axis=0)
             (line,) = axes.step(times, middle, where="post", label=name, marker="o", markevery=[-1])
@@ -122,6 +112,10 @@ class Comparison:
         axes.grid(alpha=0.3)
         axes.legend()
         return figure
+
+
+def _cell(column: str, value: Any) -> str:
+    return format(value, "" if column == "strategy" else ".1f" if "seconds" in column else ".5g")
 
 
 def log_comparison(client: MlflowClient, comparison: Comparison) -> None:

@@ -3,8 +3,14 @@
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from prefect_hpo.core.home import LOOPBACK, home
+from prefect_hpo.core.tags import Tag
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 USUAL_PORTS = {"prefect": 4200, "mlflow": 5000}
 # Without this, MLflow opens on its view for language models, which shows no runs.
@@ -40,5 +46,12 @@ def run_url(tracking_uri: str, experiment_id: str, run_id: str) -> str | None:
     return f"{base}/#/experiments/{experiment_id}/runs/{run_id}{VIEW}"
 
 
-def artifact_url(run: str, name: str) -> str:
-    return f"{run.removesuffix(VIEW)}/artifacts/{name}{VIEW}"
+def artifact_url(run: str | None, name: str) -> str | None:
+    return run and f"{run.removesuffix(VIEW)}/artifacts/{name}{VIEW}"
+
+
+def latest_search(client: "MlflowClient") -> "Run | None":
+    """The parent run of the newest search of any study."""
+    experiments = [each.experiment_id for each in client.search_experiments()]
+    runs = client.search_runs(experiments, f"tags.`{Tag.FORMAT}` != ''", max_results=1)
+    return runs[0] if runs else None

@@ -26,7 +26,7 @@ def planned_trials(search: Search) -> int | None:
 
 
 def percent_done(search: Search) -> float:
-    """By the limit that is nearest its end. Only a search that has ended is at 100."""
+    """Progress toward whichever limit is nearest. Only a search that has ended is at 100."""
     if search.ledger.end_reason is not None:
         return 100.0
     by_trials = len(search.ledger.closed) / (planned_trials(search) or math.inf)
@@ -43,9 +43,8 @@ def status_line(search: Search, header: Header) -> str:
         f"{ledger.counts[state]} {state}" for state in ("pruned", "failed") if ledger.counts[state]
     ]
     if (leader := ledger.leader) is not None:
-        parts.append(
-            f"best {header.metric} {header.sign * (ledger.result_of(leader).loss or 0):.5g}"
-        )
+        score = header.sign * (ledger.result_of(leader).loss or 0)
+        parts.append(f"best {header.metric} {score:.5g}")
     left = [] if search.limits.timeout is None else [search.limits.timeout - elapsed]
     if planned and done:
         left.append(elapsed * (planned / done - 1))
@@ -56,7 +55,7 @@ def status_line(search: Search, header: Header) -> str:
 
 
 class Progress:
-    """Writes to standard error from a thread, and so never slows the search."""
+    """Shows the status line on standard error from a thread, and so never slows the search."""
 
     def __init__(self, search: Search, header: Header, *, shown: bool) -> None:
         self._search, self._header = search, header

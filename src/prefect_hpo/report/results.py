@@ -9,9 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from prefect_hpo.core.dimensions import label
+from prefect_hpo.core.text import Table, shorten
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from prefect_hpo.registry.bootstrap import Rival
+
+LONGEST_CELL = 24
 
 
 @dataclass(kw_only=True)
@@ -116,7 +121,56 @@ class SkippedResult(TuneResult):
     decision: str | None = "skipped"
 
 
-def _plain(value: Any) -> Any:
+@dataclass(kw_only=True)
+class OutcomeResult(SearchResult):
+    """What an outcome search gives back.
+
+    A proposal has `inputs`, `value`, `penalty`, `strangeness` and `nearest`, a real row. That has
+    its `row` number, `inputs`, `value` and recorded `target`. `best_real` has the same keys, for
+    the best real row within the bounds and constraints once the frozen values are put in.
+    """
+
+    model: str
+    version: int
+    aim: str
+    proposals: list[dict[str, Any]]
+    best_real: dict[str, Any] | None
+    evaluations: int
+    notes: list[str] = field(default_factory=list)
+
+    def table(self) -> "pd.DataFrame":
+        """Each proposal's line, and then its nearest real row's."""
+        import pandas as pd
+
+        lines = []
+        for rank, proposal in enumerate(self.proposals, 1):
+            for kind, each in (("proposal", proposal), ("nearest real row", proposal["nearest"])):
+                figures = {f"({key})": each.get(key) for key in ("row", "value", "target")}
+                lines.append({"(rank)": rank, "(kind)": kind, **figures, **each["inputs"]})
+        return pd.DataFrame(lines, columns=list(lines[1]), dtype=object)
+
+    def side_by_side(self) -> Table:
+        """A line for each feature, with the nearest real row's value in brackets."""
+
+        def cell(proposed: object, real: object) -> str:
+            return f"{_cell_text(proposed)} ({_cell_text(real)})"
+
+        proposals = self.proposals
+        rows = [["Value", *(cell(each["value"], each["nearest"]["value"]) for each in proposals)]]
+        for name in proposals[0]["inputs"]:
+            cells = (cell(p["inputs"][name], p["nearest"]["inputs"][name]) for p in proposals)
+            rows.append([_cell_text(name), *cells])
+        heads = (f"{rank} (row {p['nearest']['row']})" for rank, p in enumerate(proposals, 1))
+        return Table(["Proposal (nearest real)", *heads], rows)
+
+
+def _cell_text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+    return "missing" if value is None else shorten(str(value), LONGEST_CELL)
+
+
+def _plain(value: object) -> object:
     if isinstance(value, dict):
         return {str(key): _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple | np.ndarray):

@@ -1,15 +1,20 @@
 """A result in words, for the terminal, the run pages and the head of the report."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, singledispatch
 from typing import TYPE_CHECKING
 
 from prefect_hpo.core.text import REPORT_NAME, Table, counted, escape, pairs, shorten
 from prefect_hpo.report import links
-from prefect_hpo.report.outcome_result import PICTURE_NAME, OutcomeResult
-from prefect_hpo.report.results import MinimizeResult, SearchResult, SkippedResult, TuneResult
+from prefect_hpo.report.results import (
+    MinimizeResult,
+    OutcomeResult,
+    SearchResult,
+    SkippedResult,
+    TuneResult,
+)
 from prefect_hpo.study.durations import in_words
 
 if TYPE_CHECKING:
@@ -17,6 +22,7 @@ if TYPE_CHECKING:
     from prefect_hpo.tracking.journal import Header
 
 Rows = list[tuple[str, str]]
+TABLE_NAME, PICTURE_NAME = "proposals.csv", "proposals.png"
 LONGEST_FACT = 1000
 MOST_FRONT_TRIALS = 20
 _STOPS = {
@@ -40,7 +46,7 @@ class Wording:
 
     headline: str = ""
     lead: str = ""
-    table: str = ""
+    table: Table | None = None
     opening: Rows = field(default_factory=list)
     winner: Rows = field(default_factory=list)
     verdict: Rows = field(default_factory=list)
@@ -71,7 +77,16 @@ def _of_skip(result: SkippedResult) -> Wording:
 
 @wording.register
 def _of_outcome(result: OutcomeResult) -> Wording:
-    return Wording(table=f"{result.aligned()}\n\n", opening=result.facts(), artifact=PICTURE_NAME)
+    islands = counted(result.trials["complete"], "island")
+    cut = "; time ran out" if result.stopped_by == "timeout" else ""
+    rows = [
+        ("Aim", f"{result.aim}, by version {result.version} of {result.model}"),
+        ("Search", f"{result.evaluations:,} evaluations on {islands}{cut}"),
+    ]
+    if result.best_real is not None:
+        rows.append(("Best real row", "{value:.5g}, in row {row}".format(**result.best_real)))
+    rows += [("Note", note) for note in result.notes]
+    return Wording(table=result.side_by_side(), opening=rows, artifact=PICTURE_NAME)
 
 
 @wording.register
@@ -104,7 +119,7 @@ def _of_table(result: TuneResult) -> Wording:
 def as_text(result: SearchResult) -> str:
     """The summary for the terminal."""
     words, url = wording(result), result.run_url
-    if url and not result.report_gaps:
+    if not result.report_gaps:
         # In a narrow window MLflow puts a run's description out of sight; the report opens on it.
         url = links.artifact_url(url, words.artifact)
     review = url or result.tracking_uri
@@ -114,8 +129,14 @@ def as_text(result: SearchResult) -> str:
     rows += [("Check", caution) for caution in result.cautions]
     rows += [("Report", gap) for gap in result.report_gaps]
     rows += [("Review", review), *words.commands]
-    width = max(len(title) for title, _ in rows)
-    return words.table + "\n".join(f"{title:<{width}}  {text}" for title, text in rows)
+    above = [*aligned([words.table.columns, *words.table.rows]), ""] if words.table else []
+    return "\n".join([*above, *aligned(rows)])
+
+
+def aligned(rows: Sequence[Sequence[str]], gap: str = "  ") -> list[str]:
+    """A line for each row, with every column but the last padded to its widest cell."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [gap.join([*map(str.ljust, row[:-1], widths), row[-1]]) for row in rows]
 
 
 def fill_in(report: "Report", result: SearchResult, header: "Header") -> None:
@@ -127,27 +148,43 @@ def fill_in(report: "Report", result: SearchResult, header: "Header") -> None:
         split = f"{counted(header.folds, 'fold')}, and {data.holdout_rows:,} rows held out"
         task = f"{data.task} target {data.target!r}"
         rows.append(("Data", f"{data.rows:,} rows from {data.source}; {task}; {split}"))
-    spent = sum(each.seconds for each in report.standings.ledger.results.values())
+    spent = sum(each.seconds for each in report.leaderboard.ledger.results.values())
     cost = in_words(spent) if spent >= 10 else f"{spent:.2g}s"
     rows += [_trials(result), ("Cost", f"{cost} in trials, on {counted(header.workers, 'worker')}")]
     report.facts = [(title, shorten(text, LONGEST_FACT)) for title, text in rows + words.notes]
 
 
 def as_markdown(result: SearchResult, report: "Report") -> str:
-    """The summary for the run pages. Links come early, since MLflow cuts a long one short."""
+    """The summary for the run pages."""
     pages = {
-        "Report with plots": result.run_url and links.artifact_url(result.run_url, REPORT_NAME),
+        "Report with plots": links.artifact_url(result.run_url, REPORT_NAME),
         "Run in MLflow": result.run_url,
-        "Flow run in Prefect": result.flow_run_url,
     }
     # MLflow folds all but the first lines away, so those say whether there is more to see.
     alert = f" {counted(len(report.cautions), 'thing')} to check." if report.cautions else ""
+    head = f"**{escape(report.headline)}.{alert}** {escape(report.lead)}"
+    scores = report.scores.as_markdown(gutter="&emsp;") if report.scores else ""
+    return "\n\n".join(filter(None, [head, _markdown(result, pages, report.facts, scores)]))
+
+
+def outcome_as_markdown(result: OutcomeResult) -> str:
+    """An outcome search's summary for the run pages."""
+    files = {"Picture": PICTURE_NAME, "Table": TABLE_NAME}
+    pages = {title: links.artifact_url(result.run_url, name) for title, name in files.items()}
+    body = _markdown(result, pages, wording(result).opening)
+    return f"{body}\n\n{result.side_by_side().as_markdown()}"
+
+
+def _markdown(
+    result: SearchResult, pages: dict[str, str | None], facts: Rows, scores: str = ""
+) -> str:
+    """Links, cautions, scores and facts. Links come first, since MLflow cuts a long text short."""
+    pages = pages | {"Flow run in Prefect": result.flow_run_url}
     parts = [
-        f"**{escape(report.headline)}.{alert}** {escape(report.lead)}",
         " · ".join(f"[{title}]({url})" for title, url in pages.items() if url),
-        *(f"**Check:** {escape(caution)}" for caution in report.cautions),
-        report.scores.as_markdown(gutter="&emsp;") if report.scores else "",
-        "\n".join(f"- **{title}:** {escape(text)}" for title, text in report.facts),
+        *(f"**Check:** {escape(caution)}" for caution in result.cautions),
+        scores,
+        "\n".join(f"- **{title}:** {escape(text)}" for title, text in facts),
     ]
     return "\n\n".join(filter(None, parts))
 

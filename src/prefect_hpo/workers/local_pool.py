@@ -1,25 +1,39 @@
 """Worker processes that can be killed one by one, so that a bad fit costs only its own trial."""
 
+import os
 import re
+import signal
+import subprocess
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, wait
+from contextlib import suppress
 from pathlib import Path
 from queue import LifoQueue
 from typing import Any
 
 import loky
+import psutil
 
 from prefect_hpo.core.errors import SearchError
+from prefect_hpo.workers import worker
 from prefect_hpo.workers.memory import Footprint, MemoryLimit
-from prefect_hpo.workers.pool import Answer, Pool
-from prefect_hpo.workers.worker_process import WorkerProcess
+from prefect_hpo.workers.pool import Answer, Crash, Interruption, Pool
 
 POLL_SECONDS = 0.05
 LONGEST_POLL_SECONDS = 0.5
 CLOSELY_WATCHED = 8
 RESTARTS = 2
+_WATCHDOG = ("/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -s KILL 0")
+_THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "LOKY_MAX_CPU_COUNT",
+)
 
 
 def core_count() -> int:
@@ -27,8 +41,65 @@ def core_count() -> int:
     return int(loky.cpu_count())
 
 
+def _thread_settings(threads: int) -> dict[str, str]:
+    given = {name: os.environ.get(name, "") for name in _THREAD_LIMITS}
+    limits = {n: str(min(int(v), threads) if v.isdigit() else threads) for n, v in given.items()}
+    # OpenMP's idle threads spin for long by default. On a busy machine they spin while the thread
+    # that they wait for has no core, and a fit takes tens of times as long.
+    spins = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "0"}
+    return limits | {name: os.environ.get(name, value) for name, value in spins.items()}
+
+
+class WorkerProcess:
+    """One worker, in an executor of its own: a crash breaks every process of an executor.
+
+    It joins the process group of a watchdog, which kills the group when this process is gone.
+    That also ends a fit that never leaves C code, and whatever processes the fit has started.
+    """
+
+    loaded: Future[int]
+
+    def __init__(self) -> None:
+        self._watchdog = subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0)
+        self._killing = threading.Lock()
+        self.executor = loky.ProcessPoolExecutor(
+            max_workers=1,
+            initializer=worker.start,
+            initargs=(os.getpid(), self._watchdog.pid),
+            env=_thread_settings(1),
+        )
+
+    def import_ahead(self, module: str) -> None:
+        """Import a module that the work will need, while there is none to load yet."""
+        self.executor.submit(worker.import_ahead, module)
+
+    def load(self, folder: Path, threads: int, quiet: bool) -> None:
+        environment = {**os.environ, **_thread_settings(threads)}
+        try:
+            self.loaded = self.executor.submit(worker.load, folder, quiet, environment)
+        except BrokenExecutor as error:  # It died as a spare, and is replaced like any idle one.
+            self.loaded = Future()
+            self.loaded.set_exception(error)
+
+    def has_died(self) -> bool:
+        """Whether the process is dead, once it has loaded the work or failed to."""
+        if (error := self.loaded.exception()) is not None:
+            return isinstance(error, BrokenExecutor)
+        with suppress(psutil.NoSuchProcess):
+            return bool(psutil.Process(self.loaded.result()).status() == psutil.STATUS_ZOMBIE)
+        return True
+
+    def kill(self) -> None:
+        with self._killing:
+            if self._watchdog.returncode is None:
+                self.executor.shutdown(kill_workers=True)
+                # Until it is waited for, the watchdog's id cannot pass to another process.
+                with self._watchdog, suppress(OSError):
+                    os.killpg(self._watchdog.pid, signal.SIGKILL)
+
+
 class LocalPool(Pool):
-    """Runs the work in `folder`. `quiet` sends what workers print to a log file there.
+    """Workers on this machine. `quiet` sends what they print to a log file in `folder`.
 
     `memory` is each worker's limit in bytes. `threads` is each one's, by default an equal share.
     `spares` are processes that were started ahead; the pool takes those it needs out of the list.
@@ -74,8 +145,8 @@ class LocalPool(Pool):
         self,
         function: Callable[..., Answer],
         arguments: tuple[Any, ...],
-        interruption: Callable[[float], Answer | None],
-        crashed: Callable[[str], Answer],
+        interruption: Interruption[Answer],
+        crashed: Crash[Answer],
     ) -> Answer:
         slot = self._idle.get()
         try:
@@ -85,14 +156,16 @@ class LocalPool(Pool):
             running: Future[Answer] = process.executor.submit(function, self.folder, *arguments)
             while not wait([running], poll).done:
                 verdict = interruption(time.perf_counter() - began)
-                if verdict is None and (cause := self._memory.objection(slot, footprint.measure())):
-                    verdict = crashed(cause)
+                if verdict is None:
+                    cause = self._memory.objection(slot, footprint.measure())
+                    verdict = crashed(cause) if cause else None
                 if verdict is not None:
                     self._replace(slot)
                     return verdict
             return running.result()
         except BrokenExecutor as error:
             self._replace(slot)
+            # loky gives the exit code only in the words of its message.
             codes = re.search(r"exit codes of the workers are \{(.*?)\}", str(error))
             return crashed(f"The worker process died{f' with {codes[1]}' if codes else ''}.")
         finally:
@@ -105,7 +178,7 @@ class LocalPool(Pool):
         return process
 
     def _await_start(self, slot: int) -> WorkerProcess:
-        """A worker that died while idle is replaced at no cost to the next job."""
+        """The slot's process, ready to run. One that died while idle is replaced at no cost."""
         for _ in range(RESTARTS):
             if not self._processes[slot].has_died():
                 break

@@ -12,7 +12,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 def machine_memory() -> int:
-    """In bytes, within a container's limit."""
+    """The machine's memory in bytes, within a container's limit."""
     sizes = [psutil.virtual_memory().total]
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
@@ -42,7 +42,7 @@ class Footprint:
 
 
 class MemoryLimit:
-    """Without `each`, a worker may pass its equal share as long as the others leave room."""
+    """Allows a worker `each` bytes; by default an equal share, or more if the others leave room."""
 
     def __init__(self, each: int | None, workers: int) -> None:
         self._together = 0 if each else int(WORKERS_SHARE * machine_memory())
@@ -50,6 +50,7 @@ class MemoryLimit:
         self._used = [0] * workers
 
     def objection(self, slot: int, used: int) -> str | None:
+        """Record what a worker uses, and give the reason to kill it, if there is one."""
         self._used[slot] = used
         if used <= self._each or sum(self._used) <= self._together:
             return None

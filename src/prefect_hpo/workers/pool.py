@@ -11,7 +11,10 @@ from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.workers import worker
 
 Answer = TypeVar("Answer")
+# Is asked, by the seconds that a call has run, for an answer with which to kill its process.
 Interruption = Callable[[float], Answer | None]
+# Makes the answer from the cause of a process's death.
+Crash = Callable[[str], Answer]
 
 
 class Pool(ABC):
@@ -37,13 +40,9 @@ class Pool(ABC):
         function: Callable[..., Answer],
         arguments: tuple[Any, ...],
         interruption: Interruption[Answer],
-        crashed: Callable[[str], Answer],
+        crashed: Crash[Answer],
     ) -> Answer:
-        """`function(the worker's folder, *arguments)`, in an idle worker process.
-
-        `interruption` is asked, by seconds run, for an answer with which to kill the process.
-        `crashed` makes the answer from the cause of the process's death.
-        """
+        """Call `function(the worker's folder, *arguments)` in an idle worker process."""
 
     def __enter__(self) -> Self:
         return self
@@ -52,7 +51,7 @@ class Pool(ABC):
         self.close()
 
     def fit(self, job: Job, interruption: Interruption[Result]) -> Result:
-        """Run a job on an idle worker. `interruption` is asked, by seconds run, to end it."""
+        """Run a job on an idle worker. If the worker dies, that is the result's error."""
         began = time.perf_counter()
 
         def crashed(cause: str) -> Result:
@@ -60,18 +59,16 @@ class Pool(ABC):
 
         return self._fit(job, interruption, crashed)
 
-    def _fit(
-        self, job: Job, interruption: Interruption[Result], crashed: Callable[[str], Result]
-    ) -> Result:
+    def _fit(self, job: Job, interruption: Interruption[Result], crashed: Crash[Result]) -> Result:
         return self.run(worker.run_job, (job,), interruption, crashed)
 
     def call(self, function: Callable[[Any], Answer], limit: float | None = None) -> Answer:
-        """`function(the work)` on an idle worker, or a `SearchError` with the cause.
+        """Call `function(the work)` on an idle worker, or raise a `SearchError` with the cause.
 
         The function travels in a pickle with all that it refers to, so keep that small.
         """
 
-        def overdue(seconds: float) -> tuple[Any, str | None] | None:
+        def overdue(seconds: float) -> tuple[object, str | None] | None:
             return (None, f"It took over {limit:g} s.") if limit and seconds > limit else None
 
         answer, error = self.run(worker.call, (function,), overdue, lambda cause: (None, cause))

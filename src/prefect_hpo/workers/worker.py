@@ -1,7 +1,8 @@
-"""What runs inside a worker process."""
+"""What runs inside a worker process, and the files through which it gets its work."""
 
 import faulthandler
 import gc
+import mmap
 import os
 import pickle
 import signal
@@ -10,13 +11,12 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import cloudpickle
 from threadpoolctl import threadpool_limits
@@ -24,11 +24,39 @@ from threadpoolctl import threadpool_limits
 from prefect_hpo.core.home import write_whole
 from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.process import importing
-from prefect_hpo.workers.work_file import load_work
 
 LOG = "workers.log"
+WORK, WORK_ARRAYS = "work.pickle", "work.arrays"
 CODE, CODE_ARCHIVE = "code", "code.zip"
+ALIGNMENT = 64
 PARENT_CHECK_SECONDS = 0.5
+
+
+def save_work(work: Work, folder: Path, import_path: Sequence[str]) -> None:
+    """Write the work, with its arrays beside the pickle so that processes map one shared copy.
+
+    It is written anew whenever a search starts or resumes, so no other release ever reads it.
+    """
+    buffers: list[pickle.PickleBuffer] = []
+    body = cloudpickle.dumps(work, protocol=5, buffer_callback=buffers.append)
+    spans = []
+    with (folder / WORK_ARRAYS).open("wb") as arrays:
+        for buffer in buffers:
+            spans.append((arrays.tell(), buffer.raw().nbytes))
+            arrays.write(buffer.raw())
+            arrays.write(bytes(-arrays.tell() % ALIGNMENT))
+        arrays.write(b"\0")  # An empty file cannot be mapped.
+    (folder / WORK).write_bytes(pickle.dumps((list(import_path), spans, body)))
+
+
+def load_work(folder: Path) -> Work:
+    """The work, in a process that serves this search alone and so may take on its import path."""
+    import_path, spans, body = pickle.loads((folder / WORK).read_bytes())
+    sys.path.extend(each for each in import_path if each not in sys.path)
+    with (folder / WORK_ARRAYS).open("rb") as arrays:
+        mapped = memoryview(mmap.mmap(arrays.fileno(), 0, access=mmap.ACCESS_COPY))
+    work: Work = pickle.loads(body, buffers=[mapped[at : at + size] for at, size in spans])
+    return work
 
 
 def start(parent: int, group: int) -> None:
@@ -45,7 +73,7 @@ def start(parent: int, group: int) -> None:
 
 
 def _exit_with(parent: int) -> None:
-    """Backs up the group's keeper, whose pipe a fork of the parent may hold open."""
+    """Kill the group once the parent is gone, in case a fork holds the watchdog's pipe open."""
     while os.getppid() == parent:
         time.sleep(PARENT_CHECK_SECONDS)
     os.killpg(0, signal.SIGKILL)
@@ -65,7 +93,7 @@ def import_ahead(module: str) -> None:
 
 
 def load(folder: Path, quiet: bool, environment: dict[str, str]) -> int:
-    """`environment` limits threads, also in the libraries that a spare worker has imported."""
+    """Load the work and give the process id. Thread limits reach libraries imported ahead too."""
     os.environ.update(environment)
     limits = {"blas": "OPENBLAS_NUM_THREADS", "openmp": "OMP_NUM_THREADS"}
     threadpool_limits({kind: int(environment[name]) for kind, name in limits.items()})
@@ -91,7 +119,7 @@ def read_checkpoint(folder: Path, number: int | None) -> bytes | None:
 
 
 def run_job(folder: Path, job: Job) -> Result:
-    """Raises only if the checkpoint cannot be written, which is no fault of the trial."""
+    """Run a job with checkpoints on disk. Only a failed write raises: that is no trial's fault."""
     result, pickled = run_from(folder, job, read_checkpoint(folder, job.parent))
     if pickled is not None:
         write_whole(checkpoint_path(folder, job.number), pickled)
@@ -99,9 +127,8 @@ def run_job(folder: Path, job: Job) -> Result:
 
 
 def run_from(folder: Path, job: Job, earlier: bytes | None) -> tuple[Result, bytes | None]:
-    """Takes the parent's checkpoint and gives the job's own, both pickled."""
+    """Run a job from its parent's checkpoint, and give its own. Both are pickled."""
     began = time.perf_counter()
-    result: Result
     pickled = None
     try:
         result, checkpoint = _work(folder).run(job, pickle.loads(earlier) if earlier else None)
@@ -112,13 +139,13 @@ def run_from(folder: Path, job: Job, earlier: bytes | None) -> tuple[Result, byt
     return replace(result, seconds=time.perf_counter() - began), pickled
 
 
-def run_sealed(folder: Path, sealed: bytes) -> bytes:
-    """A call and its answer as bytes, to pass through processes that lack the user's modules."""
-    function, arguments = pickle.loads(sealed)
+def run_pickled(folder: Path, request: bytes) -> bytes:
+    """Make a call that came as bytes, to pass through processes that lack the user's modules."""
+    function, arguments = pickle.loads(request)
     return bytes(cloudpickle.dumps(function(folder, *arguments)))
 
 
-def call(folder: Path, function: Callable[[Work], Any]) -> tuple[Any, str | None]:
+def call(folder: Path, function: Callable[[Work], object]) -> tuple[object, str | None]:
     """The function's answer or its error, as text because a user's exception may not unpickle."""
     try:
         return function(_work(folder)), None

@@ -18,8 +18,8 @@ from prefect_hpo.hpo_strategies.evolution.island import Island
 from prefect_hpo.hpo_strategies.evolution.lineage import Lineage
 from prefect_hpo.registry.predicting import features_of, load_version, text_inputs
 from prefect_hpo.registry.versions import Registry
-from prefect_hpo.report import outcome_review
-from prefect_hpo.report.outcome_result import OutcomeResult
+from prefect_hpo.report.results import OutcomeResult
+from prefect_hpo.report.review import outcome_aim, outcome_cautions, review_outcome
 from prefect_hpo.study.outcome import OutcomeSpec, OutcomeStudy
 from prefect_hpo.training.outcome.features import Features
 from prefect_hpo.training.outcome.landscape import Landscape
@@ -108,15 +108,15 @@ class OutcomeKind(Kind):
             **common,
             model=settings.model,
             version=plan.version,
-            aim=outcome_review.aim(settings, plan.target),
+            aim=outcome_aim(settings, plan.target),
             proposals=proposals,
             best_real=plan.real.best(),
             evaluations=evaluations + int(sum(each.measures["evaluations"] for each in islands)),
             notes=plan.notes,
-            cautions=outcome_review.cautions(proposals, settings.count, ledger),
+            cautions=outcome_cautions(proposals, settings.count, ledger),
         )
-        outcome_review.log(searched.writer, result, settings, plan.real.landscape)
-        return Finished(result, outcome_review.write_up(result), found)
+        write_up = review_outcome(searched.writer, result, settings, plan.real.landscape)
+        return Finished(result, write_up, found)
 
 
 def make_work(

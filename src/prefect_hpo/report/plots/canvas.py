@@ -6,19 +6,24 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
-import matplotlib
+import matplotlib.style
 import numpy as np
-from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from numpy.typing import ArrayLike
 
 from prefect_hpo.core.process import ignoring_warnings
-from prefect_hpo.report.standings import thinned
+from prefect_hpo.report.leaderboard import subsample
+
+Span = tuple[float, float]
+Style = dict[str, Any]
 
 BLUE, ORANGE, GREY, RED, INK = "#2f6fb3", "#e07b00", "#a9b1ba", "#c62f2f", "#39424d"
+STATE_COLORS = {"pruned": GREY, "failed": RED, "complete": BLUE}
 HALF, WIDE = (5.4, 3.2), (11.2, 3.2)
 MOST_POINTS = 400
 LOG_SPAN = 100
@@ -56,35 +61,33 @@ class Picture:
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Our style over Matplotlib's defaults, whatever the user's own settings are."""
-    defaults = {k: v for k, v in matplotlib.rcParamsDefault.items() if "backend" not in k}
-    settings: Any = defaults | _STYLE
+    """Draw in our style over Matplotlib's defaults, whatever the user's settings are."""
     # Matplotlib warns of glyphs that it lacks, which are the browser's to draw.
-    with _drawing, matplotlib.rc_context(settings), ignoring_warnings():
+    with _drawing, matplotlib.style.context(["default", _STYLE]), ignoring_warnings():
         yield
 
 
-def new_axes(size: tuple[float, float] = HALF, left: float = 0.85, bottom: float = 0.5) -> Any:
-    """Margins are given in inches, since a layout engine would double the time to draw."""
+def new_axes(size: Span = HALF, left: float = 0.85, bottom: float = 0.5) -> Axes:
+    """A new figure's axes. Margins are inches: a layout engine would double the time to draw."""
     width, height = size
     box = left / width, bottom / height, 1 - (left + 0.2) / width, 1 - (bottom + 0.3) / height
     return Figure(size).add_axes(box)
 
 
-def finished(axes: Any, title: str, caption: str) -> Picture:
+def to_picture(axes: Axes, title: str, caption: str) -> Picture:
     if axes.get_legend_handles_labels()[0]:
         axes.legend(
             loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0.1, borderpad=0,
             handlelength=1.3, handletextpad=0.4, columnspacing=1.2,
         )  # fmt: skip
-    text = io.StringIO()
-    axes.figure.savefig(text, format="svg")
+    figure, text = cast(Figure, axes.figure), io.StringIO()
+    figure.savefig(text, format="svg")
     svg = re.sub(r"(?s)^.*?(?=<svg)|<metadata>.*?</metadata>", "", text.getvalue())
-    return Picture(title, caption, svg, axes.figure.get_figwidth() > HALF[0])
+    return Picture(title, caption, svg, figure.get_figwidth() > HALF[0])
 
 
-def number_ticks(axis: Any, *, log: bool = False, whole: bool = False, most: int = 6) -> None:
-    """Call once the limits are set. Plain numbers, since powers of ten would need `$`."""
+def number_ticks(axis: Axis, *, log: bool = False, whole: bool = False, most: int = 6) -> None:
+    """Label an axis, once its limits are set, in plain numbers: powers of ten would need `$`."""
     low, high = sorted(axis.get_view_interval())
     if log and high / low > 5:
         steps = (1.0,) if high / low > LOG_SPAN else (1.0, 3.0)
@@ -95,7 +98,7 @@ def number_ticks(axis: Any, *, log: bool = False, whole: bool = False, most: int
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value + 0:.6g}"))
 
 
-def score_axis(axes: Any, scores: Any, sign: int, title: str, keep: Any = ()) -> tuple[Any, Any]:
+def score_axis(axes: Axes, scores: ArrayLike, sign: int, title: str, keep: ArrayLike = ()) -> Span:
     """Sets limits that a few terrible scores do not stretch, and gives them, to clip scores to."""
     losses, kept = sign * np.asarray(scores, dtype=float), sign * np.asarray(keep, dtype=float)
     best, worst = losses.min(), losses.max()
@@ -114,8 +117,8 @@ def score_axis(axes: Any, scores: Any, sign: int, title: str, keep: Any = ()) ->
     return low, high
 
 
-def dots(axes: Any, points: Any, limits: tuple[Any, Any], **style: Any) -> None:
-    """Scores beyond the limits are drawn at them, as triangles that point outward."""
+def dots(axes: Axes, points: ArrayLike, limits: Span, **style: Any) -> None:
+    """Draw scores as dots. Those beyond the limits are drawn at them, as outward triangles."""
     x, y = np.asarray(points).reshape(-1, 2).T
     style = {"color": BLUE, "alpha": 0.6, "markersize": 4.5, "linestyle": "", **style}
     low, high = limits
@@ -125,24 +128,20 @@ def dots(axes: Any, points: Any, limits: tuple[Any, Any], **style: Any) -> None:
             style.pop("label", None)
 
 
-def ticks(axes: Any, places: list[float], label: str | None = None) -> None:
-    """Failed trials have no score, so they are marks along the foot of the axes."""
-    if places := thinned(places, MOST_POINTS // 2):
-        along = {"transform": axes.get_xaxis_transform(), "markeredgewidth": 1}
+def rug(axes: Axes, places: list[float], label: str | None = None) -> None:
+    """Mark failed trials, which have no score, along the foot of the axes."""
+    places = subsample(places, MOST_POINTS // 2)
+    if places:
+        along: Style = {"transform": axes.get_xaxis_transform(), "markeredgewidth": 1}
         axes.plot(places, [0.02] * len(places), "|", color=RED, label=label, **along)
 
 
-def star(axes: Any, x: Any, y: Any, label: str | None = "winner") -> None:
+def star(axes: Axes, x: ArrayLike, y: ArrayLike, label: str | None = "winner") -> None:
     axes.plot(x, y, "*", color=ORANGE, markersize=13, label=label, zorder=5, clip_on=False)
 
 
-def strands(axes: Any, paths: list[Any], color: str, label: str, **style: Any) -> None:
-    """Many lines as one artist, which is many times quicker."""
+def lines(axes: Axes, paths: list[Any], color: str, label: str, **style: Any) -> None:
+    """Draw many lines as one artist, which is many times quicker."""
     if paths:
         points = np.concatenate([[*path, (np.nan, np.nan)] for path in paths])
         axes.plot(*points.T, color=color, label=label, **{"linewidth": 0.9, **style})
-
-
-def load_font() -> None:
-    font_manager.findfont("DejaVu Sans")
-    import_module("matplotlib.backends.backend_svg")

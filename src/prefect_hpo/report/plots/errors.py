@@ -1,12 +1,11 @@
 """Where the winner goes wrong on the holdout."""
 
 import numpy as np
-from matplotlib import colormaps
 
 from prefect_hpo.core.text import shorten
-from prefect_hpo.report.holdout import Confusion, Residuals
+from prefect_hpo.report.contents import Confusion, Residuals
 from prefect_hpo.report.plots import canvas
-from prefect_hpo.report.plots.canvas import BLUE, GREY, INK, ORANGE, Picture
+from prefect_hpo.report.plots.canvas import BLUE, GREY, INK, ORANGE, Picture, Style
 
 LEAST_ROWS_FOR_A_MEAN = 15
 
@@ -26,15 +25,15 @@ def confusion_matrix(errors: Confusion) -> Picture:
         if count or size < 5:
             share = shares[actual, predicted]
             text = f"{count:,} ({share:.0%})" if size < 5 else f"{count:,}"
-            style = {"color": "white" if share > 0.6 else INK, "size": 9 if size < 8 else 7}
+            style: Style = {"color": "white" if share > 0.6 else INK, "size": 9 if size < 8 else 7}
             axes.text(predicted, actual, text, ha="center", va="center", **style)
-    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
+    slant: Style = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
     axes.set_xticks(range(size), labels, **slant)
     axes.set_yticks(range(size), labels)
     axes.set(xlabel="Predicted", ylabel="Actual", ylim=(size - 0.5, -0.5), frame_on=False)
     axes.grid(False)
     caption = f"{counts.sum():,} holdout rows, shaded by their share of the actual class."
-    return canvas.finished(axes, "Confusion matrix", caption)
+    return canvas.to_picture(axes, "Confusion matrix", caption)
 
 
 def calibration(errors: Confusion) -> Picture | None:
@@ -49,14 +48,14 @@ def calibration(errors: Confusion) -> Picture | None:
         label = shorten(errors.positive, 20)
         axes.set(xlabel=f"Probability given to {label}", ylabel=f"Share that were {label}")
     caption = "Each point is a like number of holdout rows. Below the line, it claims too much."
-    return canvas.finished(axes, "Calibration", caption)
+    return canvas.to_picture(axes, "Calibration", caption)
 
 
 def residual_map(errors: Residuals) -> Picture:
     counts, across, up = errors.counts, errors.predicted_edges, errors.residual_edges
     axes = canvas.new_axes()
     cells = np.ma.masked_equal(np.sqrt(counts.T), 0)
-    axes.pcolormesh(across, up, cells, cmap=colormaps["Blues"], vmin=-0.1 * cells.max())
+    axes.pcolormesh(across, up, cells, cmap="Blues", vmin=-0.1 * cells.max())
     axes.axhline(0, color=INK, linewidth=0.8)
     sizes = counts.sum(axis=1)
     enough = sizes >= LEAST_ROWS_FOR_A_MEAN
@@ -71,7 +70,7 @@ def residual_map(errors: Residuals) -> Picture:
         f"{counts.sum():,.0f} holdout rows; darker cells hold more. A mean that leaves zero shows "
         "bias, and a fan shows errors that grow with the prediction."
     )
-    return canvas.finished(axes, "Residuals", caption)
+    return canvas.to_picture(axes, "Residuals", caption)
 
 
 def residual_spread(errors: Residuals) -> Picture:
@@ -81,4 +80,4 @@ def residual_spread(errors: Residuals) -> Picture:
     axes.set(xlabel="Actual less predicted", ylabel="Rows")
     canvas.number_ticks(axes.xaxis)
     caption = "The largest 1% of the errors count in the outermost bars."
-    return canvas.finished(axes, "Spread of the errors", caption)
+    return canvas.to_picture(axes, "Spread of the errors", caption)

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
+from prefect_hpo.core.space import Floats
 from prefect_hpo.core.text import shorten
-from prefect_hpo.report.plots.canvas import BLUE, GREY, INK, ORANGE, number_ticks, styled
+from prefect_hpo.report.plots.canvas import BLUE, GREY, INK, ORANGE, Style, number_ticks, styled
 
 COLUMNS = 4
 MOST_FEATURES = 15
@@ -21,9 +24,9 @@ BACKDROP = "#dfe4ea"
 
 @contextmanager
 def proposals_figure(
-    proposals: Sequence[Mapping[str, Any]], real: pd.DataFrame, values: Any, aim: str
+    proposals: Sequence[Mapping[str, Any]], real: pd.DataFrame, values: Floats, aim: str
 ) -> Iterator[Figure]:
-    """`real` holds the searched features, and `values` the objective for its rows."""
+    """A panel for the value and for each feature in `real`, whose rows have these `values`."""
     proposed = pd.DataFrame([each["inputs"] for each in proposals])
     nearest = pd.DataFrame([each["nearest"]["inputs"] for each in proposals])
     names = _most_varied(proposed, real)
@@ -63,35 +66,34 @@ def _most_varied(proposed: pd.DataFrame, real: pd.DataFrame) -> list[str]:
     return [name for name in real if name in kept]
 
 
-def _numbers(axes: Any, pairs: Any, real: Any, color: str) -> None:
+def _numbers(axes: Axes, pairs: np.ndarray, real: Floats, color: str) -> None:
     counts, edges = np.histogram(real[np.isfinite(real)], BINS)
     _backdrop(axes, (edges[1:] + edges[:-1]) / 2, counts, edges[1] - edges[0], len(pairs))
     _pairs(axes, pairs, color)
     number_ticks(axes.xaxis, most=5)
 
 
-def _categories(axes: Any, pairs: Any, real: pd.Series) -> None:
+def _categories(axes: Axes, pairs: np.ndarray, real: pd.Series) -> None:
     counts = real.value_counts()
     shown = list(dict.fromkeys(each for each in pairs.T.ravel() if not pd.isna(each)))
-    shown += [each for each in counts.index if each not in shown][
-        : max(MOST_CATEGORIES - len(shown), 0)
-    ]
+    others = [each for each in counts.index if each not in shown]
+    shown += others[: max(MOST_CATEGORIES - len(shown), 0)]
     _backdrop(axes, range(len(shown)), counts.reindex(shown).fillna(0).to_numpy(), 0.8, len(pairs))
     places = {category: place for place, category in enumerate(shown)}
     _pairs(axes, np.array([[places.get(each, np.nan) for each in pair] for pair in pairs]), BLUE)
-    slant = {"rotation": 30, "ha": "right"} if len(shown) > 3 else {}
+    slant: Style = {"rotation": 30, "ha": "right"} if len(shown) > 3 else {}
     axes.set_xticks(range(len(shown)), [shorten(each, 14) for each in shown], **slant)
 
 
-def _backdrop(axes: Any, places: Any, counts: Any, width: float, lines: int) -> None:
+def _backdrop(axes: Axes, places: ArrayLike, counts: np.ndarray, width: float, lines: int) -> None:
     heights = -0.95 * lines * counts / max(counts.max(), 1)
     axes.bar(places, heights, width, bottom=lines - 0.5, color=BACKDROP, label="all real rows")
     axes.grid(visible=False, axis="x")
 
 
-def _pairs(axes: Any, pairs: Any, color: str) -> None:
+def _pairs(axes: Axes, pairs: np.ndarray, color: str) -> None:
     lines = np.arange(len(pairs))
     axes.hlines(lines, *pairs.T, color=GREY, linewidth=1.5)
-    ring = {"markerfacecolor": "white", "markeredgewidth": 1.2, "markersize": 8}
+    ring: Style = {"markerfacecolor": "white", "markeredgewidth": 1.2, "markersize": 8}
     axes.plot(pairs[:, 1], lines, "o", color=INK, label="nearest real row", **ring)
     axes.plot(pairs[:, 0], lines, "o", color=color, label="proposal", markersize=6)

@@ -1,9 +1,9 @@
-"""One Dask worker as the coordinator sees it. All that it is asked is a task pinned to it."""
+"""One Dask worker as the coordinator sees it."""
 
-import asyncio
 import pickle
 import platform
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterable
 from concurrent import futures
@@ -13,20 +13,25 @@ from pathlib import Path
 from typing import Any
 
 from distributed import Client, Future, KilledWorker
-from distributed.client import ClosedClientError
 
-from prefect_hpo.core.process import ignoring_warnings
-from prefect_hpo.workers.cluster import site
+from prefect_hpo.core.process import ignoring_warnings, package_versions
+from prefect_hpo.workers.cluster import dask_private, workspace
+from prefect_hpo.workers.pool import Answer, Crash, Interruption
 
 # Every job in flight has a thread that wakes this often, so it is long.
 POLL_SECONDS = 0.5
 ANSWER_SECONDS = 5.0
 CHUNK_BYTES = 8 * 2**20
+# Their objects travel in pickles, and their versions change scores.
+_PACKAGES = (
+    *("scikit-learn", "numpy", "pandas", "scipy", "pyarrow", "cloudpickle"),
+    *("lightgbm", "xgboost", "xgboost-cpu", "jax", "optax"),
+)
 _uploads = threading.Semaphore(8)
 
 
 class WorkerLostError(Exception):
-    """The worker has left, or has closed the search's site."""
+    """The worker has left, or has closed the search's workspace."""
 
 
 class WorkerUnfitError(Exception):
@@ -34,7 +39,7 @@ class WorkerUnfitError(Exception):
 
 
 def _dispatcher() -> Callable[[bytes], Any]:
-    """A nested function travels by value, so the scheduler needs nothing but Dask."""
+    """A function that makes a pickled call. It travels by value: the scheduler needs only Dask."""
 
     def prefect_hpo(request: bytes) -> Any:
         function, arguments = pickle.loads(request)
@@ -43,68 +48,85 @@ def _dispatcher() -> Callable[[bytes], Any]:
     return prefect_hpo
 
 
-class Member:
+class WorkerHandle:
+    """Runs up to `slots` calls at once on the worker at `address`, as tasks pinned to it."""
+
     def __init__(self, client: Client, address: str, slots: int) -> None:
         self.address, self.slots = address, slots
         self.is_lost = False
         self._client = client
-        self._lease: Future[Any] | None = None
-        self._site = ""
+        self._lease: Future[str] | None = None
+        self._workspace = ""
 
-    def admit(self, files: Iterable[Path], memory: int | None) -> None:
+    def set_up(self, files: Iterable[Path], memory: int | None) -> None:
         """Check the worker, send it the files and start its processes."""
         self._check_versions()
-        self._lease = self._submit(site.open_site)
-        self._site = self._answer(self._lease)
+        self._lease = self._submit(workspace.create)
+        self._workspace = self._answer(self._lease)
         with _uploads:
             for path in files:
                 with path.open("rb") as stream:
                     while chunk := stream.read(CHUNK_BYTES):
-                        self._ask(site.append, self._site, path.name, chunk)
-        self._ask(site.start, self._site, self.slots, memory)
+                        self._answer(self._submit_in_workspace(workspace.append, path.name, chunk))
+        self._answer(self._submit_in_workspace(workspace.start, self.slots, memory))
 
-    def dismiss(self) -> None:
-        """The worker then kills the search's processes and removes its files."""
+    def release(self) -> None:
+        """Give up the worker, which then kills the search's processes and removes its files."""
         self.is_lost = True
         if self._lease is not None:
             self._lease.release()
 
     def _check_versions(self) -> None:
         # Only the standard library is certain to be there, and to load under another Python.
-        python = self._answer(self._submit_plain(platform.python_version_tuple))
-        _compare({"Python": ".".join(python[:2])}, {"Python": _own_python()})
+        theirs = self._answer(self._submit_plain(platform.python_version_tuple))
+        ours = platform.python_version_tuple()
+        _compare({"Python": ".".join(theirs[:2])}, {"Python": ".".join(ours[:2])})
         try:
             theirs = self._answer(self._submit_plain(version, "prefect-hpo"))
         except PackageNotFoundError:
             raise WorkerUnfitError("does not have prefect-hpo installed") from None
         _compare({"prefect-hpo": theirs}, {"prefect-hpo": version("prefect-hpo")})
-        _compare(self._ask(site.versions), site.versions())
+        theirs = self._answer(self._submit(package_versions, _PACKAGES))
+        _compare(theirs, package_versions(_PACKAGES))
 
-    def run(self, sealed: bytes, must_end: Callable[[Callable[[], float]], bool]) -> Any:
-        """The answer, or `None` if `must_end`, which can ask the worker for the seconds run."""
-        future = self._submit(site.run, self._site, sealed)
+    def run(
+        self, request: bytes, interruption: Interruption[Answer], crashed: Crash[Answer]
+    ) -> Answer:
+        """Make a pickled call in one of the worker's processes, as `Pool.run` does."""
+        began, verdict = time.monotonic(), None
+        future = self._submit_in_workspace(workspace.run, request)
+
+        def must_end() -> bool:
+            nonlocal began, verdict
+            verdict = interruption(time.monotonic() - began)
+            if verdict is not None and interruption(0.0) is None:
+                # A trial's own limit must not count the time that the job spent in a queue.
+                seconds = self._seconds_run(future)
+                verdict, began = interruption(seconds), time.monotonic() - seconds
+            return verdict is not None
+
         try:
-            return self._answer(future, lambda: must_end(lambda: self._seconds_run(future)))
+            reply = self._answer(future, must_end)
         finally:
             future.release()  # If the task is still running, its process is killed.
+        if verdict is not None:
+            return verdict
+        return crashed(reply.cause) if isinstance(reply, workspace.Crashed) else pickle.loads(reply)
 
     def _seconds_run(self, future: Future[Any]) -> float:
+        request = pickle.dumps((workspace.seconds_run, (future.key,)))
+        options: dict[str, Any] = {"workers": [self.address], "callback_timeout": ANSWER_SECONDS}
         with suppress(Exception):  # A worker that does not answer is no fault of the trial.
-            options: dict[str, Any] = {
-                "workers": [self.address],
-                "callback_timeout": ANSWER_SECONDS,
-            }
-            request = pickle.dumps((site.seconds_run, (future.key,)))
             return float(self._client.run(_dispatcher(), request, **options)[self.address])
         return 0.0
 
-    def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self._answer(self._submit(function, *arguments))
+    def _submit_in_workspace(self, function: Callable[..., Any], *arguments: object) -> Future[Any]:
+        return self._submit(workspace.unless_closed, function, self._workspace, *arguments)
 
-    def _submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    def _submit(self, function: Callable[..., Any], *arguments: object) -> Future[Any]:
         return self._submit_plain(_dispatcher(), pickle.dumps((function, arguments)))
 
-    def _submit_plain(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    def _submit_plain(self, function: Callable[..., Any], *arguments: object) -> Future[Any]:
         key = f"prefect_hpo-{uuid.uuid4().hex}"
         try:
             # For a large task Dask advises `scatter`, but scattered data dies with its worker.
@@ -112,18 +134,13 @@ class Member:
                 future: Future[Any] = self._client.submit(
                     function, *arguments, key=key, workers=[self.address]
                 )
-        except ClosedClientError:
+        except dask_private.ClosedClientError:
             raise WorkerLostError from None
         return future
 
     def _answer(self, future: Future[Any], must_end: Callable[[], bool] = lambda: False) -> Any:
-        """`Future.result` could wait for ever on a worker that died just after the task ended."""
-
-        async def fetch() -> Any:
-            return await future
-
-        loop: Any = self._client.loop
-        fetching = asyncio.run_coroutine_threadsafe(fetch(), loop.asyncio_loop)
+        """Wait for a task's result. Gives `None` as soon as `must_end`."""
+        fetching = dask_private.fetch(self._client, future)
         try:
             while not futures.wait([fetching], POLL_SECONDS).done:
                 if self.is_lost:
@@ -138,13 +155,9 @@ class Member:
         finally:
             with suppress(RuntimeError):  # The client's loop has closed.
                 fetching.cancel()
-        if isinstance(answer, site.Gone):
+        if isinstance(answer, workspace.Closed):
             raise WorkerLostError
         return answer
-
-
-def _own_python() -> str:
-    return ".".join(platform.python_version_tuple()[:2])
 
 
 def _compare(theirs: dict[str, str], ours: dict[str, str]) -> None:
