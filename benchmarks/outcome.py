@@ -15,8 +15,7 @@ from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.jobs import Result
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Space
-from prefect_hpo.hpo_strategies.evolution.island import Island
-from prefect_hpo.hpo_strategies.evolution.lineage import Lineage
+from prefect_hpo.hpo_strategies.evolution.lineage import Island, Lineage
 from prefect_hpo.report.summary import aligned
 
 EVALUATIONS = 6000

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.auto.lessons import Lesson, lessons_of
 from benchmarks.auto.names import STORE
+from benchmarks.auto.prior_tasks import PriorTask, tasks_of
 from prefect_hpo.core.space import Space
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
-from prefect_hpo.hpo_strategies.plain.random import sobol_point
+from prefect_hpo.hpo_strategies.plain import sobol_point
 from prefect_hpo.study.presets import PRESETS
 from prefect_hpo.study.space_spec import parse_space
 
-# The Sobol points, the steps of each round, and last the steps from the lessons' own winners.
+# The Sobol points, the steps of each round, and last the steps from the tasks' own winners.
 CANDIDATES = {
     "hist_gradient_boosting": (12, 12, 12, 12, 14),
     "random_forest": (8, 8, 12),
@@ -49,9 +49,9 @@ def rounded(params: dict) -> dict:
     return {n: float(f"{v:.2g}") if isinstance(v, float) else v for n, v in params.items()}
 
 
-def measure(lessons: list[Lesson], candidates: list[dict]) -> tuple[np.ndarray, np.ndarray]:
-    """How near each candidate comes to each lesson's best, from 0 to 1, and its relative cost."""
-    errors, costs = np.array([[each.assess(c) for each in lessons] for c in candidates]).T
+def measure(tasks: list[PriorTask], candidates: list[dict]) -> tuple[np.ndarray, np.ndarray]:
+    """How near each candidate comes to each task's best, from 0 to 1, and its relative cost."""
+    errors, costs = np.array([[each.assess(c) for each in tasks] for c in candidates]).T
     regrets = errors - errors.min(axis=1, keepdims=True)
     scales = np.quantile(regrets, 0.3, axis=1, keepdims=True).clip(LEAST_REGRET_SCALE)
     return np.exp(-regrets / scales), np.exp(costs - np.median(costs, axis=1, keepdims=True))
@@ -67,21 +67,21 @@ def in_order(merits: np.ndarray, costs: np.ndarray, count: int) -> list[int]:
     return picked
 
 
-def grow_candidates(name: str, lessons: list[Lesson]) -> list[dict]:
+def grow_candidates(name: str, tasks: list[PriorTask]) -> list[dict]:
     space, rng = space_of(name), np.random.default_rng(0)
     first, *rounds, last = CANDIDATES[name]
     points = [sobol_point(len(space.free), index, 0) for index in range(first)]
     found = [{}, *(rounded(space.from_unit(point)) for point in points)]
-    encoding, defaults = Encoding(space), lessons[0].model.defaults | {"gamma": 1.0}
+    encoding, defaults = Encoding(space), tasks[0].model.defaults | {"gamma": 1.0}
 
     def step_from(parents: list[int], count: int) -> np.ndarray:
         origins = encoding.points(space.adapt(defaults | found[n]) for n in parents)
         return encoding.perturb(origins[np.arange(count) % len(parents)], STEP, 0.7, rng)
 
     for count in rounds:
-        moved = step_from(in_order(*measure(lessons, found), PARENTS), count)
+        moved = step_from(in_order(*measure(tasks, found), PARENTS), count)
         found += [rounded(space.from_unit(point)) for point in moved]
-    winners = list(dict.fromkeys(measure(lessons, found)[0].argmax(axis=1)))
+    winners = list(dict.fromkeys(measure(tasks, found)[0].argmax(axis=1)))
     # Stretched, so that some land on the ends of ranges, where the best values often are.
     moved = 0.5 + STRETCH * (step_from(winners, last) - 0.5)
     found += [rounded(space.from_unit(point)) for point in moved]
@@ -89,9 +89,9 @@ def grow_candidates(name: str, lessons: list[Lesson]) -> list[dict]:
     return list({json.dumps(each): each for each in found[1:]}.values())
 
 
-def as_prior(lessons: list[Lesson], candidates: list[dict]) -> dict:
+def as_prior(tasks: list[PriorTask], candidates: list[dict]) -> dict:
     """Losses are in a table's own scale, and the worst are drawn in so that they hide nothing."""
-    errors, costs = np.array([[each.assess(c) for each in lessons] for c in candidates]).T
+    errors, costs = np.array([[each.assess(c) for each in tasks] for c in candidates]).T
     regrets = errors - errors.min(axis=1, keepdims=True)
     scales = np.median(regrets, axis=1, keepdims=True).clip(LEAST_REGRET_SCALE)
     return {
@@ -109,8 +109,8 @@ def main() -> None:
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     for name in given.presets:
-        lessons = lessons_of(given.folder, given.store, name)
-        prior = as_prior(lessons, grow_candidates(name, lessons))
+        tasks = tasks_of(given.folder, given.store, name)
+        prior = as_prior(tasks, grow_candidates(name, tasks))
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in prior.items())
         path = Path(str(files("prefect_hpo.training") / "priors" / f"{name}.json"))
         path.write_text("{\n" + ",\n".join(lines) + "\n}\n")

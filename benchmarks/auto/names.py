@@ -4,11 +4,11 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
-LESSON_TABLES = [
+PRIOR_TABLES = [
     *("magic", "california", "adult", "wine_quality", "phoneme"),
     *("concrete", "telco_churn", "protein", "bike", "satimage"),
 ]
-TUNING_TABLES = [*LESSON_TABLES, "pendigits", "beijing_pm25"]
+TUNING_TABLES = [*PRIOR_TABLES, "pendigits", "beijing_pm25"]
 UNSEEN_TABLES = [
     *("spambase", "credit_default", "letter"),
     *("electricity", "metro_traffic", "weather"),

@@ -32,7 +32,8 @@ def _code_version(method: str) -> int:
     if method in PEERS:
         return 0
     family = find(parse_method(method)["name"]).family.replace(" ", "_")
-    files = sorted((Path(hpo_strategies.__file__).parent / family).rglob("*.py"))
+    package = Path(hpo_strategies.__file__).parent
+    files = sorted([*package.glob(f"{family}.py"), *package.glob(f"{family}/*.py")])
     return zlib.crc32(b"".join(file.read_bytes() for file in files))
 
 

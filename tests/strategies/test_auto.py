@@ -14,15 +14,13 @@ from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Guidance, Prior, Problem, Resource
 from prefect_hpo.core.space import params_key
 from prefect_hpo.hpo_strategies import contract
-from prefect_hpo.hpo_strategies.automatic.auto import Auto
-from prefect_hpo.hpo_strategies.automatic.budgets import on_one_scale
-from prefect_hpo.hpo_strategies.automatic.costs import CostModel
+from prefect_hpo.hpo_strategies.automatic.auto import GAP_LEFT, LEAST_LOSERS, MARGIN, Auto, Race
 from prefect_hpo.hpo_strategies.automatic.local_gp import LocalGp
-from prefect_hpo.hpo_strategies.automatic.race import GAP_LEFT, LEAST_LOSERS, MARGIN, Race
-from prefect_hpo.hpo_strategies.automatic.transfer import Transfer
+from prefect_hpo.hpo_strategies.automatic.transfer import CostModel, Transfer
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY, catalog, make_strategy
 from prefect_hpo.hpo_strategies.history import Evidence
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
+from prefect_hpo.hpo_strategies.model_based.pooling import on_one_scale
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.space_spec import parse_space
@@ -44,7 +42,7 @@ def distance(params, optimum):
     return sum((params[n] - at) ** 2 for n, at in zip("xy", optimum, strict=True) if at is not None)
 
 
-def lessons(optima, log_cost=lambda params: 0.0):
+def prior_of(optima, log_cost=lambda params: 0.0):
     """Other tables, each a bowl around its own optimum."""
     grid = [{"x": x, "y": y} for x in np.linspace(0, 1, 6) for y in np.linspace(0, 1, 6)]
     losses = [[distance(each, optimum) for each in grid] for optimum in optima]
@@ -115,9 +113,9 @@ def test_a_start_gets_the_whole_budget_of_a_function():
 def test_bars_follow_the_standard_error_of_a_finite_sample():
     race = Race(Problem(PLANE, trials=9, folds=4))
     assert race.bars() == ()
-    race.take(Result(2.5, (1.0, 2.0, 3.0, 4.0)))
+    race.observe(Result(2.5, (1.0, 2.0, 3.0, 4.0)))
     # Gaps of 1 and 3 have a variance of 2, and put the loser 2 above the leader.
-    assert race.take(Result(3.5, (2.0, 5.0), lost=True)).loss == 4.5
+    assert race.observe(Result(3.5, (2.0, 5.0), lost=True)).loss == 4.5
     errors = np.sqrt([2 * (1 - 1 / 4), 2 * (1 / 2 - 1 / 4), 2 * (1 / 3 - 1 / 4), 0])
     assert race.bars() == pytest.approx([1, 1.5, 2, 2.5] + MARGIN * errors)
 
@@ -149,19 +147,19 @@ def test_a_leader_that_was_lucky_on_the_first_fold_is_still_overtaken():
 
 def test_a_screen_gets_a_bar_once_its_error_is_known():
     race = Race(Problem(PLANE, trials=9, folds=2))
-    race.take(Result(1.0, (1.0, 1.0), screens=(5.0,)))
-    race.take(Result(2.0, (2.0,), screens=(6.5,), lost=True))
+    race.observe(Result(1.0, (1.0, 1.0), screens=(5.0,)))
+    race.observe(Result(2.0, (2.0,), screens=(6.5,), lost=True))
     assert race.bars()[0] is None
-    race.take(Result(2.0, (2.0,), screens=(5.5,), lost=True))
+    race.observe(Result(2.0, (2.0,), screens=(5.5,), lost=True))
     assert race.bars()[0] == pytest.approx(5.0 + MARGIN * 0.5)
-    assert race.take(Result(8.0, screens=(8.0,), lost=True)).loss == 4.0
+    assert race.observe(Result(8.0, screens=(8.0,), lost=True)).loss == 4.0
 
 
 def test_nothing_is_raced_against_a_leader_that_breaks_a_constraint_or_for_a_front():
     result = Result(1.0, (1.0, 1.0), measures={"size": 2.0})
     for changes in ({"constraints": {"size": 1.0}}, {"objectives": ("size",)}):
         race = Race(Problem(PLANE, folds=2, **changes))
-        race.take(result)
+        race.observe(result)
         assert race.bars() == ()
 
 
@@ -177,7 +175,7 @@ def test_seconds_steer_only_when_time_alone_ends_the_search():
 
 def test_measured_seconds_correct_the_cost_that_other_tables_showed():
     encoding = Encoding(PLANE)
-    known = Transfer(lessons([(0.2, 0.2), (0.8, 0.8)], lambda p: 2 * p["x"]), encoding)
+    known = Transfer(prior_of([(0.2, 0.2), (0.8, 0.8)], lambda p: 2 * p["x"]), encoding)
     for trials, slope in ((99, 2), (None, 5)):
         costs = CostModel(Problem(PLANE, trials=trials), encoding, known)
         for x in np.linspace(0, 1, 199):
@@ -188,7 +186,7 @@ def test_measured_seconds_correct_the_cost_that_other_tables_showed():
 
 def test_of_two_equally_good_regions_it_prefers_the_cheaper():
     def typical_y(slope):
-        known = lessons([(0.3, None), (0.4, None)], lambda params: slope * params["y"])
+        known = prior_of([(0.3, None), (0.4, None)], lambda params: slope * params["y"])
         problem = Problem(PLANE, trials=10, guidance=Guidance(priors=(known,)))
         ledger = search(problem, lambda job: Result((job.params["x"] - 0.3) ** 2)).ledger
         return median(trial.params["y"] for trial in ledger.trials.values())
@@ -205,8 +203,8 @@ def best_after(trials, optimum, known=(), scale=1.0, seed=0):
 
 
 @pytest.mark.parametrize("optimum", [(0.15, 0.8), (0.85, 0.2)])
-def test_lessons_find_either_kind_of_table_in_a_few_trials(optimum):
-    known = (lessons([(0.1, 0.85), (0.2, 0.75), (0.8, 0.15), (0.9, 0.25)]),)
+def test_a_prior_finds_either_kind_of_table_in_a_few_trials(optimum):
+    known = (prior_of([(0.1, 0.85), (0.2, 0.75), (0.8, 0.15), (0.9, 0.25)]),)
 
     def typical(given):
         return fmean(distance(best_after(3, optimum, given, seed=n), optimum) for n in range(8))
@@ -214,18 +212,18 @@ def test_lessons_find_either_kind_of_table_in_a_few_trials(optimum):
     assert typical(known) < 0.5 * typical(())
 
 
-def test_misleading_lessons_are_overruled():
-    known = (lessons([(0.1, 0.9), (0.15, 0.85), (0.05, 0.8)]),)
+def test_a_misleading_prior_is_overruled():
+    known = (prior_of([(0.1, 0.9), (0.15, 0.85), (0.05, 0.8)]),)
     assert distance(best_after(25, (0.85, 0.2), known), (0.85, 0.2)) < 0.02
 
 
 def test_the_unit_of_the_metric_changes_no_suggestion():
-    known = (lessons([(0.1, 0.85), (0.8, 0.15)]),)
+    known = (prior_of([(0.1, 0.85), (0.8, 0.15)]),)
     assert best_after(8, (0.6, 0.3), known, 2.0**-20) == best_after(8, (0.6, 0.3), known, 2.0**20)
 
 
 def test_workers_that_start_together_try_different_regions():
-    guidance = Guidance(priors=(lessons([(0.1, 0.85), (0.8, 0.15)]),))
+    guidance = Guidance(priors=(prior_of([(0.1, 0.85), (0.8, 0.15)]),))
     strategy = make_strategy("auto", Problem(PLANE, workers=30, guidance=guidance))
     points = [PLANE.to_unit(strategy.ask().params) for _ in range(30)]
     assert pdist(points[:6]).min() > 0.1
@@ -295,7 +293,7 @@ def test_the_better_family_gets_most_trials_and_the_other_still_some():
 
 
 def test_a_replay_suggests_nothing_again_and_continues_alike(monkeypatch):
-    guidance = Guidance(({"x": 0.5, "y": 0.5},), priors=(lessons([(0.1, 0.8), (0.7, 0.3)]),))
+    guidance = Guidance(({"x": 0.5, "y": 0.5},), priors=(prior_of([(0.1, 0.8), (0.7, 0.3)]),))
     problem = Problem(PLANE, folds=FOLDS, guidance=guidance)
     whole = search(problem, racing(bowl), 80)
     suggest, calls = LocalGp.suggest, []

@@ -11,7 +11,7 @@ from prefect_hpo.core.problem import Problem, Resource
 from prefect_hpo.hpo_strategies.catalog import catalog, make_strategy
 from prefect_hpo.hpo_strategies.early_stopping.bohb import Density
 from prefect_hpo.hpo_strategies.early_stopping.dehb import Member
-from prefect_hpo.hpo_strategies.early_stopping.rungs import rung_budgets
+from prefect_hpo.hpo_strategies.early_stopping.halving import rung_budgets
 from prefect_hpo.hpo_strategies.sampler import Sampler
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation

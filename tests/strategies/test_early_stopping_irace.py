@@ -13,8 +13,7 @@ from prefect_hpo.core.jobs import Asked, Result, Told
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import params_key
 from prefect_hpo.hpo_strategies.catalog import make_strategy
-from prefect_hpo.hpo_strategies.early_stopping.offspring import Offspring
-from prefect_hpo.hpo_strategies.early_stopping.racing import friedman, worse_than_best
+from prefect_hpo.hpo_strategies.early_stopping.irace import Offspring, friedman, worse_than_best
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.space_spec import parse_space

@@ -31,10 +31,10 @@ def search(spec, function, space, trials, seed=0, **more):
     """`function` takes a unit vector and gives a loss or a whole result."""
 
     def objective(job):
-        outcome = function(space.to_unit(job.params))
-        if isinstance(outcome, Result):
-            return outcome
-        return Result(outcome + 1 / job.budget - 1, seconds=job.budget * (1 + job.trial % 3))
+        value = function(space.to_unit(job.params))
+        if isinstance(value, Result):
+            return value
+        return Result(value + 1 / job.budget - 1, seconds=job.budget * (1 + job.trial % 3))
 
     problem = Problem(space, seed, trials, **more)
     return Simulation(make_strategy(spec, problem), objective).run().ledger

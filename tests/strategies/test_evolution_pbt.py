@@ -10,7 +10,7 @@ from prefect_hpo.core.jobs import Result
 from prefect_hpo.core.problem import Problem, Resource
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.contract import MIXED
-from prefect_hpo.hpo_strategies.evolution.perturbation import perturb
+from prefect_hpo.hpo_strategies.evolution.pbt import perturb
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.space_spec import parse_space

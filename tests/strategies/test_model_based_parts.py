@@ -18,20 +18,19 @@ from prefect_hpo.hpo_strategies.model_based.acquisition import (
     log_expected_improvement,
     maximise,
 )
-from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
+from prefect_hpo.hpo_strategies.model_based.base import Observations, standardised, warped
+from prefect_hpo.hpo_strategies.model_based.committees import NetworkCommittee, TreeCommittee
+from prefect_hpo.hpo_strategies.model_based.encoding import Encoding, Region
 from prefect_hpo.hpo_strategies.model_based.ensemble import Blend
 from prefect_hpo.hpo_strategies.model_based.gaussian_process import (
     GaussianProcess,
     Kernel,
+    Posterior,
     fit_kernel,
     negative_log_likelihood,
 )
-from prefect_hpo.hpo_strategies.model_based.networks import NetworkCommittee
-from prefect_hpo.hpo_strategies.model_based.parities import fit_polynomial, minimiser
+from prefect_hpo.hpo_strategies.model_based.harmonica import fit_polynomial, minimiser
 from prefect_hpo.hpo_strategies.model_based.rbf import interpolate
-from prefect_hpo.hpo_strategies.model_based.region import Region
-from prefect_hpo.hpo_strategies.model_based.surrogate import Observations, standardised, tamed
-from prefect_hpo.hpo_strategies.model_based.trees import TreeCommittee
 from prefect_hpo.study.space_spec import parse_space
 
 SPACE = parse_space(
@@ -77,8 +76,8 @@ def test_a_region_draws_by_the_prior_within_the_limits_that_it_states():
 
 
 @given(st.lists(st.floats(-1e100, 1e100), min_size=2, max_size=30))
-def test_taming_keeps_losses_finite_and_in_order(losses):
-    result = tamed(np.sort(losses))
+def test_warping_keeps_losses_finite_and_in_order(losses):
+    result = warped(np.sort(losses))
     assert np.isfinite(result).all()
     assert (np.diff(result) >= 0).all()
 
@@ -92,6 +91,27 @@ def test_the_posterior_is_scikit_learns():
     assert np.array(process.predict(WANTED)) == pytest.approx(np.array([mean + level, std]))
     left_out = reference.fit(X[1:], Y[1:] - level).predict(X[:1]) + level
     assert process.held_out()[:1] == pytest.approx(left_out)
+
+
+@pytest.mark.parametrize("scale", [1.0, 2.5])
+def test_conditioning_around_zero_is_scikit_learns_at_any_scale(scale):
+    noise = np.linspace(1e-3, 0.1, len(Y))
+    posterior, cross = Posterior(KERNEL(X, X) + np.diag(noise), Y), KERNEL(WANTED, X)
+    kernel = ConstantKernel(scale * KERNEL.signal) * Matern(KERNEL.lengths, nu=2.5)
+    reference = GaussianProcessRegressor(kernel, alpha=scale * noise, optimizer=None).fit(X, Y)
+    mean, std = reference.predict(WANTED, return_std=True)
+    assert posterior.mean(cross) == pytest.approx(mean)
+    assert posterior.std(cross, KERNEL.signal, scale) == pytest.approx(std)
+    deviance = Y @ posterior.weights / scale + posterior.log_determinant
+    deviance += len(Y) * np.log(2 * np.pi * scale)
+    assert -deviance / 2 == pytest.approx(reference.log_marginal_likelihood())
+
+
+def test_conditioning_on_nothing_leaves_the_prior(capfd):
+    posterior, cross = Posterior(np.empty((0, 0)), np.empty(0)), np.empty((2, 0))
+    assert posterior.mean(cross).tolist() == [0, 0]
+    assert posterior.std(cross, np.array([4.0, 9.0])).tolist() == [2, 3]
+    assert capfd.readouterr() == ("", "")
 
 
 def test_a_pending_point_leaves_no_doubt_and_no_hope():

@@ -191,30 +191,30 @@ def test_a_forest_keeps_more_trees_where_a_class_without_votes_costs_dearly(metr
 
 @pytest.mark.parametrize("task", ["binary", "regression"])
 @pytest.mark.parametrize("model", sorted(PRESETS.keys() - {"linear", "knn"}))
-def test_the_shipped_lessons_span_their_preset(model, task):
+def test_the_shipped_priors_span_their_preset(model, task):
     table, _, guidance = prepared(model, task)
-    space, (lessons,) = table.models.space, guidance.priors
-    assert all(space.contains(each) for each in lessons.configurations)
-    assert np.shape(lessons.losses)[1] == len(lessons.configurations) == len(lessons.log_costs)
-    spans = np.ptp([space.to_unit(each) for each in lessons.configurations], axis=0)
+    space, (adapted,) = table.models.space, guidance.priors
+    assert all(space.contains(each) for each in adapted.configurations)
+    assert np.shape(adapted.losses)[1] == len(adapted.configurations) == len(adapted.log_costs)
+    spans = np.ptp([space.to_unit(each) for each in adapted.configurations], axis=0)
     assert sum(spans > 0.4) >= len(space.free) - 1 - (model == "lightgbm")
 
 
-def test_lessons_follow_a_model_into_a_pipeline_unless_they_know_none_of_its_space():
+def test_priors_follow_a_model_into_a_pipeline_unless_they_know_none_of_its_space():
     model = make_pipeline(StandardScaler(), HistGradientBoostingClassifier())
     rate, depth = (f"histgradientboostingclassifier__{n}" for n in ("learning_rate", "max_depth"))
     depths = {"low": 2, "high": 8}
-    (lessons,) = prepared(model, space={rate: RATE, depth: depths})[2].priors
-    assert len({each[rate] for each in lessons.configurations}) > 10
+    (adapted,) = prepared(model, space={rate: RATE, depth: depths})[2].priors
+    assert len({each[rate] for each in adapted.configurations}) > 10
     assert not prepared(model, space={depth: depths})[2].priors
 
 
-def test_lessons_move_to_the_nearest_of_a_list_and_keep_out_of_a_far_space():
+def test_priors_move_to_the_nearest_of_a_list_and_keep_out_of_a_far_space():
     space = {"C": [0.01, 0.1, 1, 10, 100, 1000], "gamma": ["scale", 0.001, 0.01, 0.1, 1.0]}
-    (lessons,) = prepared("svm", space=space)[2].priors
+    (adapted,) = prepared("svm", space=space)[2].priors
     prior = read_prior("svm")
-    assert lessons.losses == prior["losses"]
-    for own, learned in zip(lessons.configurations, prior["configurations"], strict=True):
+    assert adapted.losses == prior["losses"]
+    for own, learned in zip(adapted.configurations, prior["configurations"], strict=True):
         assert abs(np.log10(own["C"] / learned["C"])) <= 0.5
         assert abs(np.log10(own["gamma"] * 6 / learned["gamma"])) <= 0.5
     assert not prepared("svm", space={"C": {"low": 1e4, "high": 1e8, "log": True}})[2].priors

@@ -6,7 +6,7 @@ from contextlib import suppress
 from benchmarks.strategies.problems import Benchmark
 from prefect_hpo.core.jobs import Job
 from prefect_hpo.core.space import Params
-from prefect_hpo.hpo_strategies.early_stopping.rungs import rung_budgets
+from prefect_hpo.hpo_strategies.early_stopping.halving import rung_budgets
 
 
 class Spent(BaseException):

@@ -14,7 +14,7 @@ from prefect_hpo.study.settings import Settings
 
 @dataclass(frozen=True)
 class Request:
-    """A job to be, with the arguments of `Strategy.job`.
+    """A request for a job, with the arguments of `Strategy.job`.
 
     A new trial without `params`, or with ones tried already, gets them from `Strategy.draw` when
     a worker is free. It is skipped if the trial budget or the space is used up. A function in
@@ -30,48 +30,49 @@ class Request:
 
 
 Finished = tuple[Job, Result]
-Plan = Generator[list[Request], list[Finished], None]
+Batches = Generator[list[Request], list[Finished], None]
 
 
-class _Batch:
-    """One plan, and the batch that it waits for."""
+class _Runner:
+    """Steps one generator through its batches, and holds the batch that it waits for."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Batches) -> None:
         self.plan = plan
         self.queue = deque(next(plan, []))
         self.running = 0
-        self.outcomes: list[Finished] = []
+        self.finished: list[Finished] = []
         self.advance()
 
     def advance(self) -> None:
         while not self.queue and not self.running:
-            outcomes, self.outcomes = sorted(self.outcomes, key=lambda o: o[0].number), []
+            finished = sorted(self.finished, key=lambda each: each[0].number)
+            self.finished = []
             try:
-                self.queue.extend(self.plan.send(outcomes))
+                self.queue.extend(self.plan.send(finished))
             except StopIteration:
                 return
 
 
 class BatchStrategy(Strategy):
-    """Runs plans: generators that yield requests and get back the outcomes, in order of request.
+    """Runs plans: generators that yield requests and get back the results, in order of request.
 
     Older plans go first. A worker that they leave idle starts the next plan, if there is one.
     """
 
     def __init__(self, problem: Problem, options: Settings) -> None:
         super().__init__(problem, options)
-        self._batches: list[_Batch] = []
-        self._owners: dict[int, _Batch] = {}
+        self._runners: list[_Runner] = []
+        self._owners: dict[int, _Runner] = {}
         self._dropped: list[int] = []
         self._plans_made = 0
         self._sampler_is_spent = False
 
     @abstractmethod
-    def plan(self, index: int) -> Plan | None:
+    def plan(self, index: int) -> Batches | None:
         """The plan with this index, counted from 0, or `None` if there are no more."""
 
     def drop(self, trials: Iterable[int]) -> None:
-        """Called by a plan for trials that it will not continue."""
+        """Mark trials that a plan will not continue."""
         self._dropped.extend(trials)
 
     @property
@@ -79,23 +80,24 @@ class BatchStrategy(Strategy):
         return self.trials_left > 0 and not self._sampler_is_spent
 
     def ask(self) -> Job | None:
-        for batch in self._batches:
-            if job := self._next_job(batch):
+        for runner in self._runners:
+            job = self._next_job(runner)
+            if job is not None:
                 return job
-        self._batches = [batch for batch in self._batches if batch.running]
+        self._runners = [runner for runner in self._runners if runner.running]
         if not self.can_start_trials:
             return None
         if (plan := self.plan(self._plans_made)) is None:
             return None
         self._plans_made += 1
-        self._batches.append(_Batch(plan))
-        return self._next_job(self._batches[-1])
+        self._runners.append(_Runner(plan))
+        return self._next_job(self._runners[-1])
 
-    def _next_job(self, batch: _Batch) -> Job | None:
-        while batch.queue:
-            request = batch.queue.popleft()
+    def _next_job(self, runner: _Runner) -> Job | None:
+        while runner.queue:
+            request = runner.queue.popleft()
             if (params := self._params_for(request)) is None:
-                batch.advance()
+                runner.advance()
                 continue
             job = self.job(
                 params,
@@ -105,8 +107,8 @@ class BatchStrategy(Strategy):
                 parent=request.parent,
                 last=request.last,
             )
-            batch.running += 1
-            self._owners[job.number] = batch
+            runner.running += 1
+            self._owners[job.number] = runner
             return job
         return None
 
@@ -126,19 +128,19 @@ class BatchStrategy(Strategy):
         return params
 
     def learn(self, job: Job, result: Result) -> Sequence[int]:
-        batch = self._owners.pop(job.number)
-        batch.running -= 1
-        batch.outcomes.append((job, result))
-        self._skip_impossible(batch)
-        batch.advance()
+        runner = self._owners.pop(job.number)
+        runner.running -= 1
+        runner.finished.append((job, result))
+        self._skip_impossible(runner)
+        runner.advance()
         dropped, self._dropped = self._dropped, []
         return dropped
 
-    def _skip_impossible(self, batch: _Batch) -> None:
+    def _skip_impossible(self, runner: _Runner) -> None:
         # Done here as well as in `ask`, so that the drops it leads to come with this result.
         if self.trials_left <= 0:
-            batch.queue = deque(each for each in batch.queue if each.trial is not None)
+            runner.queue = deque(each for each in runner.queue if each.trial is not None)
 
     def checkpoints_needed(self) -> Collection[int]:
-        queued = (request for batch in self._batches for request in batch.queue)
+        queued = (request for runner in self._runners for request in runner.queue)
         return {request.parent for request in queued if request.parent is not None}

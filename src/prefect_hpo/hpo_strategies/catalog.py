@@ -16,80 +16,83 @@ from prefect_hpo.study.settings import Settings
 ENTRY_POINT_GROUP = "prefect_hpo.strategies"
 DEFAULT_STRATEGY = "auto"
 
-# By family and name: where the class lies within the family's package, and what it does.
+# By family and name: where the class lies, from the family's module, and what it does.
 _BUILT_IN = {
     "automatic": {
         "auto": (
-            "auto:Auto",
+            ".auto:Auto",
             "A cost-aware Gaussian process that knows other tables, and a race over folds",
         ),
     },
     "plain": {
-        "manual": ("manual:Manual", "Only the configurations listed under `start`"),
-        "grid": ("grid:Grid", "Every combination once; ranges are cut into points"),
-        "random": ("random:Random", "Independent draws from the priors, or a Sobol sequence"),
+        "manual": (":Manual", "Only the configurations listed under `start`"),
+        "grid": (":Grid", "Every combination once; ranges are cut into points"),
+        "random": (":Random", "Independent draws from the priors, or a Sobol sequence"),
     },
     "model_based": {
-        "tpe": ("tpe:Tpe", "Where good trials are dense and bad ones sparse, by Optuna"),
-        "gp": ("gp:Gp", "Bayesian optimisation with a Gaussian process"),
-        "forest": ("forest:Forest", "Bayesian optimisation with a forest, as in SMAC"),
+        "tpe": (".tpe:Tpe", "Where good trials are dense and bad ones sparse, by Optuna"),
+        "gp": (".gaussian_process:Gp", "Bayesian optimisation with a Gaussian process"),
+        "forest": (".ensemble:Forest", "Bayesian optimisation with a forest, as in SMAC"),
         "ensemble": (
-            "ensemble:Ensemble",
+            ".ensemble:Ensemble",
             "A GP, a forest and networks, weighted by their accuracy",
         ),
-        "rbf": ("rbf:Rbf", "DYCORS: a cubic interpolant, searched near the best trial"),
-        "harmonica": ("harmonica:Harmonica", "Finds the few bits that matter, and fixes them"),
+        "rbf": (".rbf:Rbf", "DYCORS: a cubic interpolant, searched near the best trial"),
+        "harmonica": (".harmonica:Harmonica", "Finds the few bits that matter, and fixes them"),
         "precedent_tree": (
-            "precedent_tree:PrecedentTree",
+            ".precedents:PrecedentTree",
             "Searches the best leaves of a tree of known results, and reports them as rules",
         ),
         "precedent_neural": (
-            "precedent_neural:PrecedentNeural",
+            ".precedents:PrecedentNeural",
             "Descends the input gradient of networks fitted to known results",
         ),
     },
     "evolution": {
-        "genetic": ("genetic:Genetic", "Crosses and mutates the best trials; suits mixed spaces"),
+        "genetic": (
+            ".steady_state:Genetic",
+            "Crosses and mutates the best trials; suits mixed spaces",
+        ),
         "differential_evolution": (
-            "differential:DifferentialEvolution",
+            ".steady_state:DifferentialEvolution",
             "Steps by the differences between good trials (rand/1/bin)",
         ),
-        "cma_es": ("cma_es:CmaEs", "Adapts a normal distribution to the shape of the good region"),
-        "lineage": ("lineage:Lineage", "Separate families climb to several distinct optima"),
-        "pbt": ("pbt:Pbt", "Population-based training: weak members copy strong ones' weights"),
+        "cma_es": (".cma_es:CmaEs", "Adapts a normal distribution to the shape of the good region"),
+        "lineage": (".lineage:Lineage", "Separate families climb to several distinct optima"),
+        "pbt": (".pbt:Pbt", "Population-based training: weak members copy strong ones' weights"),
     },
     "early_stopping": {
         "successive_halving": (
-            "successive_halving:SuccessiveHalving",
+            ".halving:SuccessiveHalving",
             "Trains many trials briefly, and the best of them for longer",
         ),
-        "asha": ("asha:Asha", "Asynchronous successive halving: promotes as results arrive"),
+        "asha": (".asha:Asha", "Asynchronous successive halving: promotes as results arrive"),
         "hyperband": (
-            "hyperband:Hyperband",
+            ".halving:Hyperband",
             "Successive halving from each starting budget in turn",
         ),
-        "bohb": ("bohb:Bohb", "Hyperband that draws new trials from the density of good ones"),
-        "dehb": ("dehb:Dehb", "Hyperband with a differential-evolution population at each budget"),
+        "bohb": (".bohb:Bohb", "Hyperband that draws new trials from the density of good ones"),
+        "dehb": (".dehb:Dehb", "Hyperband with a differential-evolution population at each budget"),
         "irace": (
-            "irace:Irace",
+            ".irace:Irace",
             "Races trials fold by fold, and drops those that a test finds worse",
         ),
     },
     "gradient": {
         "hypergradient": (
-            "descent:Hypergradient",
+            ".descent:Hypergradient",
             "Descends the validation loss in thousands of hyperparameters at once",
         ),
         "gradient_gp": (
-            "gradient_gp:GradientGp",
+            ".gradient_gp:GradientGp",
             "Bayesian optimisation that observes gradients too",
         ),
         "self_tuning": (
-            "descent:SelfTuning",
+            ".descent:SelfTuning",
             "Learns a network's dropout and weight decay in one training run, by a hypernetwork",
         ),
         "darts": (
-            "descent:Darts",
+            ".descent:Darts",
             "Learns a network's layers and activations as a softmax mixture",
         ),
     },
@@ -121,7 +124,7 @@ def catalog() -> dict[str, Entry]:
     entries = {}
     for family, strategies in _BUILT_IN.items():
         for name, (path, summary) in strategies.items():
-            where = f"{__package__}.{family}.{path}"
+            where = f"{__package__}.{family}{path}"
             entries[name] = Entry(name, family.replace("_", " "), where, summary)
     for point in entry_points(group=ENTRY_POINT_GROUP):
         summary = f"From {point.value}"

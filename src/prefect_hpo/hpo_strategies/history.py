@@ -1,5 +1,6 @@
 """What a search has tried so far, and the view of it that samplers learn from."""
 
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,11 +34,23 @@ class Evidence:
     def __len__(self) -> int:
         return len(self.params)
 
+    @property
+    def order(self) -> NDArray[np.intp]:
+        """The rows from best to worst, the older of a tie first."""
+        return np.argsort(self.losses, kind="stable")
+
+    def best_points(self, count: int) -> Floats:
+        return self.points[self.order[:count]]
+
+    def since(self, first: int) -> "Evidence":
+        borrowed = max(self.borrowed - first, 0)
+        return Evidence(self.params[first:], self.points[first:], self.losses[first:], borrowed)
+
     def thinned(self, most: int) -> "Evidence":
         """At most `most` rows: the best half of that number, and an even spread of the rest."""
         if len(self) <= most:
             return self
-        order = np.argsort(self.losses, kind="stable")
+        order = self.order
         spread = np.linspace(most // 2, len(self) - 1, most - most // 2).astype(int)
         rows = np.sort(np.concatenate([order[: most // 2], order[spread]]))
         params = [self.params[row] for row in rows]
@@ -74,6 +87,8 @@ class _Level:
 
 
 class History:
+    """The configurations that were tried or are running, and the results at each budget."""
+
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.tried: set[str] = set()
@@ -92,6 +107,9 @@ class History:
 
     def is_new(self, params: Params) -> bool:
         return params_key(params) not in self.tried
+
+    def first_new(self, candidates: Iterable[Params]) -> Params | None:
+        return next(filter(self.is_new, candidates), None)
 
     @property
     def pending(self) -> list[Params]:

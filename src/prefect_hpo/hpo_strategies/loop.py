@@ -84,7 +84,9 @@ def run_loop(search: Search, steps: Steps) -> Round | None:
     """Keep every worker busy until the search ends, and return its last round."""
     running, latest = 0, None
     while True:
-        while running < steps.width() and (sampled := steps.sample(latest)):
+        while running < steps.width():
+            if (sampled := steps.sample(latest)) is None:
+                break
             steps.train(sampled)
             running += 1
         if not running:

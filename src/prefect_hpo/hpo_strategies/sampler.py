@@ -1,14 +1,15 @@
-"""What to try next, apart from how long to train it."""
+"""The base of every sampler, which says what to try next but not how long to train it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Needs, Problem
-from prefect_hpo.core.space import Params
+from prefect_hpo.core.space import Params, Space
+from prefect_hpo.core.text import Table
 from prefect_hpo.hpo_strategies.history import History
 from prefect_hpo.study.descent import GradientPreset
 from prefect_hpo.study.settings import Settings
@@ -34,6 +35,11 @@ class Method:
     class Options(Settings):
         pass
 
+    def __init__(self, problem: Problem, options: Settings) -> None:
+        self.problem = problem
+        self.space = problem.space
+        self.options = options
+
 
 class Sampler(Method, ABC):
     """A source of configurations to try.
@@ -45,11 +51,6 @@ class Sampler(Method, ABC):
     stateful: ClassVar[bool] = False
     size: int | None = None  # The trials that a bounded sampler will run, for showing progress.
 
-    def __init__(self, problem: Problem, options: Settings) -> None:
-        self.problem = problem
-        self.space = problem.space
-        self.options = options
-
     @abstractmethod
     def suggest(self, history: History, rng: np.random.Generator) -> Params | None:
         """The next configuration, or `None` when the sampler has no more, now or later.
@@ -59,8 +60,15 @@ class Sampler(Method, ABC):
         """
 
     def observe(self, job: Job, result: Result) -> None:
-        """Called with every result, for samplers that keep state of their own."""
+        """Take a result, in a sampler that keeps state of its own."""
 
     def findings(self, history: History) -> dict[str, str]:
         """Markdown by title: what the sampler learned, beyond the best trial."""
         return {}
+
+
+def params_table(space: Space, rows: Sequence[tuple[Mapping[str, object], Params]]) -> str:
+    """A line for each configuration, after the leading columns that come with it."""
+    lines = [[*lead.values(), *(params.get(n, "") for n in space.free)] for lead, params in rows]
+    cells = [[f"{v:.5g}" if isinstance(v, float) else str(v) for v in line] for line in lines]
+    return Table([*rows[0][0], *space.free], cells).as_markdown()

@@ -1,4 +1,4 @@
-"""The coordinator: one strategy, its ledger and its limits, moved only by events."""
+"""The coordinator of a search, and the limits that end one."""
 
 import math
 import threading
@@ -33,7 +33,10 @@ class Limits:
 
 
 class Search:
-    """Safe to call from several threads. `clock` gives seconds; `emit` gets every event."""
+    """One strategy, its ledger and its limits, moved only by events.
+
+    It is safe to call from several threads. `clock` gives seconds; `emit` gets every event.
+    """
 
     def __init__(
         self,
@@ -158,12 +161,11 @@ class Search:
             self._commit(Scored(job.number, result, self.elapsed))
         return result
 
-    def tell(self, job: Job) -> tuple[int, ...]:
-        """Give a scored job to the strategy, and return the trials that it drops."""
+    def tell(self, job: Job) -> None:
+        """Give a scored job to the strategy, and record the trials that it drops."""
         with self._lock:
             dropped = self._tell_strategy(job)
             self._commit(Told(job.number, dropped, self.elapsed))
-            return dropped
 
     def _tell_strategy(self, job: Job) -> tuple[int, ...]:
         result = self.ledger.results[job.number]
@@ -204,7 +206,8 @@ class Search:
         ledger, limits = self.ledger, self.limits
         if not self._any_succeeded and ledger.counts["failed"] >= EARLY_FAILURES:
             return "failures"
-        if ledger.leader is None or self.problem.violation(best := ledger.result_of(ledger.leader)):
+        best = None if ledger.leader is None else ledger.result_of(ledger.leader)
+        if best is None or self.problem.violation(best):
             return None
         if limits.target is not None and best.loss is not None and best.loss <= limits.target:
             return "target"

@@ -23,7 +23,7 @@ class Settling:
         self._work = 0.0
 
     def observe(self, job: Job) -> None:
-        """Call with each job once the ledger has been told of it."""
+        """Count a job's work, once the ledger has been told of it."""
         if (leader := self._ledger.leader) is None:
             return
         if self._to_beat is None or self._clearly_beats(leader, self._to_beat):

@@ -22,9 +22,7 @@ class Strategy(Method, ABC):
     """A scheduler of jobs. It is pure: the same problem and order of calls give the same jobs."""
 
     def __init__(self, problem: Problem, options: Settings) -> None:
-        self.problem = problem
-        self.space = problem.space
-        self.options = options
+        super().__init__(problem, options)
         self.history = History(problem)
         self.sampler: Sampler | None = None
         self.jobs_made = 0
@@ -85,7 +83,8 @@ class Strategy(Method, ABC):
         if self.trials_left <= 0:
             return None
         while self._starts:
-            if self.history.is_new(start := self._starts.popleft()):
+            start = self._starts.popleft()
+            if self.history.is_new(start):
                 return start
         if self._replayed is not None and not (self.sampler and self.sampler.stateful):
             return self._replayed.params
@@ -99,12 +98,10 @@ class Strategy(Method, ABC):
 
     def untried(self, rng: np.random.Generator) -> Params | None:
         """A random configuration that was not tried yet, if there is one."""
-        for _ in range(RANDOM_ATTEMPTS):
-            if self.history.is_new(params := self.space.sample(rng)):
-                return params
-        if self.space.size == float("inf"):
-            return None
-        return next((p for p in self.space.every_point() if self.history.is_new(p)), None)
+        params = self.history.first_new(self.space.sample(rng) for _ in range(RANDOM_ATTEMPTS))
+        if params is None and self.space.size < float("inf"):
+            return self.history.first_new(self.space.every_point())
+        return params
 
     def job(
         self,

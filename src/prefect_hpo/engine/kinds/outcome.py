@@ -14,8 +14,7 @@ from prefect_hpo.engine.fingerprint import digest
 from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.kind import Finished, Kind, Searched
 from prefect_hpo.engine.plan import Plan, stopping_rules
-from prefect_hpo.hpo_strategies.evolution.island import Island
-from prefect_hpo.hpo_strategies.evolution.lineage import Lineage
+from prefect_hpo.hpo_strategies.evolution.lineage import Island, Lineage
 from prefect_hpo.registry.predicting import features_of, load_version, text_inputs
 from prefect_hpo.registry.versions import Registry
 from prefect_hpo.report.results import OutcomeResult

@@ -1,4 +1,4 @@
-"""Expected improvement for its cost: by other tables' lessons, then around today's best trials."""
+"""The sampler of `auto`."""
 
 import math
 from collections.abc import Iterator
@@ -10,20 +10,19 @@ from prefect_hpo.core.dimensions import Value
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Floats, Params
-from prefect_hpo.hpo_strategies.automatic.budgets import on_one_scale
-from prefect_hpo.hpo_strategies.automatic.costs import CostModel, Families
-from prefect_hpo.hpo_strategies.automatic.transfer import Transfer
-from prefect_hpo.hpo_strategies.automatic.turn import Turn
+from prefect_hpo.hpo_strategies.automatic.families import FamilyScheduler, FamilyTrials
+from prefect_hpo.hpo_strategies.automatic.transfer import CostModel, Transfer
 from prefect_hpo.hpo_strategies.history import MOST_PRECEDENTS, Evidence, History
 from prefect_hpo.hpo_strategies.model_based.acquisition import log_expected_improvement, maximise
+from prefect_hpo.hpo_strategies.model_based.base import Observations, warped
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
 from prefect_hpo.hpo_strategies.model_based.gaussian_process import (
     GaussianProcess,
     Kernel,
     fit_kernel,
 )
-from prefect_hpo.hpo_strategies.model_based.surrogate import Observations, tamed
-from prefect_hpo.hpo_strategies.plain.random import sobol_point
+from prefect_hpo.hpo_strategies.model_based.pooling import on_one_scale
+from prefect_hpo.hpo_strategies.plain import sobol_point
 from prefect_hpo.hpo_strategies.sampler import Sampler
 from prefect_hpo.study.settings import Settings
 
@@ -41,15 +40,19 @@ WIDE_EVERY = 8
 MOST_CLIMBED = 100
 MOST_TRIED = 50
 # Losses moved over from lower budgets are less certain than the process takes them to be.
-DOUBT_ACROSS_BUDGETS = 1.7
+STD_FACTOR_ACROSS_BUDGETS = 1.7
 
 
 class LocalGp(Sampler):
+    """Maximises expected improvement for its cost: by a prior, then around the best trials."""
+
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, Settings())
         self.encoding = Encoding(self.space)
         guidance = problem.guidance
-        self.families = None if guidance.family is None else Families(problem, guidance.family)
+        self.families = (
+            None if guidance.family is None else FamilyScheduler(problem, guidance.family)
+        )
         self._transfers = {
             self._family(each.configurations[0]): Transfer(each, self.encoding)
             for each in guidance.priors
@@ -62,9 +65,8 @@ class LocalGp(Sampler):
 
     def _costs_of(self, family: Value) -> CostModel:
         if family not in self._costs:
-            self._costs[family] = CostModel(
-                self.problem, self.encoding, self._transfers.get(family)
-            )
+            prior = self._transfers.get(family)
+            self._costs[family] = CostModel(self.problem, self.encoding, prior)
         return self._costs[family]
 
     def observe(self, job: Job, result: Result) -> None:
@@ -75,28 +77,30 @@ class LocalGp(Sampler):
     def suggest(self, history: History, rng: np.random.Generator) -> Params:
         is_guided = bool(self.problem.guidance.guesses or self._transfers)
         count, startup = len(history.tried), GUIDED_STARTUP if is_guided else STARTUP
-        for turn in self._turns(history, rng):
-            is_early = max(len(turn.losses), len(turn.pending)) < MOST_TRANSFERRED
-            if turn.family in self._transfers and is_early:
-                found = self._by_lessons(turn, rng)
-            elif len(turn.losses) >= startup and np.ptp(turn.losses):
-                found = self._by_results(turn, count, is_guided, rng)
+        for trials in self._by_family(history, rng):
+            is_early = max(len(trials.losses), len(trials.pending)) < MOST_TRANSFERRED
+            if trials.family in self._transfers and is_early:
+                found = self._by_prior(trials, rng)
+            elif len(trials.losses) >= startup and np.ptp(trials.losses):
+                found = self._by_results(trials, count, is_guided, rng)
             elif count:
                 found = sobol_point(len(self.space.free), count, self.problem.seed)[None]
             else:
                 found = np.full((1, len(self.space.free)), 0.5)
-            for point in turn.holding(found[:MOST_TRIED]):
-                if history.is_new(params := self.space.from_unit(point)):
-                    return params
+            candidates = map(self.space.from_unit, trials.pin(found[:MOST_TRIED]))
+            if params := history.first_new(candidates):
+                return params
         return self.space.sample(rng)
 
-    def _turns(self, history: History, rng: np.random.Generator) -> Iterator[Turn]:
+    def _by_family(self, history: History, rng: np.random.Generator) -> Iterator[FamilyTrials]:
         evidence, pinned = self._evidence(history, rng), self.problem.guidance.pinned
-        for family in [None] if self.families is None else self.families.in_turn(history.pending):
-            held = pinned if self.families is None else {**pinned, self.families.name: family}
+        for family in (
+            [None] if self.families is None else self.families.by_priority(history.pending)
+        ):
+            values = pinned if self.families is None else {**pinned, self.families.name: family}
             columns = {
                 self.space.free.index(name): self.space.dimensions[name].to_unit(value)
-                for name, value in held.items()
+                for name, value in values.items()
             }
             points, losses = evidence.points, evidence.losses
             if self.families is not None:
@@ -104,56 +108,60 @@ class LocalGp(Sampler):
                 own = points[:, column] == columns[column]
                 points, losses = points[own], losses[own]
             pending = self.encoding.points(p for p in history.pending if self._family(p) == family)
-            yield Turn(self.encoding, family, points, losses, pending, columns)
+            yield FamilyTrials(self.encoding, family, points, losses, pending, columns)
 
     def _evidence(self, history: History, rng: np.random.Generator) -> Evidence:
         problem = self.problem
         # Merged objectives and penalised constraints have a scale of their own at each budget.
         is_plain = not (problem.objectives or problem.constraints)
-        if problem.resource.high > 1 and is_plain and (levels := history.by_budget(rng)):
+        levels = history.by_budget(rng) if problem.resource.high > 1 and is_plain else []
+        if levels:
             return history.beside_precedents(on_one_scale(levels), MOST_PRECEDENTS)
         return history.evidence(rng, max(STARTUP, 2 * len(self.space.free)))
 
-    def _by_lessons(self, turn: Turn, rng: np.random.Generator) -> Floats:
+    def _by_prior(self, trials: FamilyTrials, rng: np.random.Generator) -> Floats:
         """Unit points, most promising first."""
-        transfer, costs = self._transfers[turn.family], self._costs_of(turn.family)
-        seen, pending = turn.features(turn.points), turn.features(turn.pending)
-        targets = tamed(turn.losses) if len(seen) else turn.losses
+        transfer, costs = self._transfers[trials.family], self._costs_of(trials.family)
+        seen, pending = trials.features(trials.points), trials.features(trials.pending)
+        targets = warped(trials.losses) if len(seen) else trials.losses
         power = COST_POWER + EARLY_COST_POWER * COOLING ** max(len(seen) + len(pending) - 1, 0)
 
         def score(candidates: Floats) -> Floats:
-            inputs = turn.features(candidates)
+            inputs = trials.features(candidates)
             gain = log_expected_improvement(*transfer.predict(seen, targets, pending, inputs))
             return gain - power * costs.log_costs(inputs)
 
-        stepped = [turn.steps_from(each, rng) for each in (transfer.points, turn.good) if len(each)]
-        return turn.in_order(np.concatenate([transfer.points, *stepped]), score)
+        stepped = [
+            trials.steps_from(each, rng) for each in (transfer.points, trials.good) if len(each)
+        ]
+        return trials.ranked(np.concatenate([transfer.points, *stepped]), score)
 
     def _by_results(
-        self, turn: Turn, count: int, is_guided: bool, rng: np.random.Generator
+        self, trials: FamilyTrials, count: int, is_guided: bool, rng: np.random.Generator
     ) -> Floats:
         """Unit points, most promising first."""
-        points, losses, costs = turn.points, turn.losses, self._costs_of(turn.family)
+        points, losses, costs = trials.points, trials.losses, self._costs_of(trials.family)
         # Fitted to a prefix of the results, so it is seldom refitted and a replay finds it again.
         known = math.ceil(KERNEL_GROWTH ** math.floor(math.log(len(losses), KERNEL_GROWTH)))
         rows = _around_best(points[:known], losses[:known])
-        kernel = self._kernel(turn.features(points[rows]), tamed(losses[rows]))
+        kernel = self._kernel(trials.features(points[rows]), warped(losses[rows]))
         rows = _around_best(points, losses)
-        features, pending = turn.features(points[rows]), turn.features(turn.pending)
-        seen = Observations(features, tamed(losses[rows]), np.ones(len(rows)), pending)
+        features, pending = trials.features(points[rows]), trials.features(trials.pending)
+        seen = Observations(features, warped(losses[rows]), np.ones(len(rows)), pending)
         process, best = GaussianProcess(kernel, seen), seen.targets.min()
-        doubt = 1.0 if self.problem.resource.high == 1 else DOUBT_ACROSS_BUDGETS
+        std_factor = 1.0 if self.problem.resource.high == 1 else STD_FACTOR_ACROSS_BUDGETS
 
         def score(candidates: Floats) -> Floats:
-            mean, std = process.predict(inputs := turn.features(candidates))
-            gain = log_expected_improvement(mean, doubt * std, best)
+            inputs = trials.features(candidates)
+            mean, std = process.predict(inputs)
+            gain = log_expected_improvement(mean, std_factor * std, best)
             return gain - COST_POWER * costs.log_costs(inputs)
 
         if is_guided and count % WIDE_EVERY:
-            nearby = replace(turn, points=points[rows], losses=losses[rows])
-            return nearby.in_order(turn.steps_from(turn.good, rng), score)
+            nearby = replace(trials, points=points[rows], losses=losses[rows])
+            return nearby.ranked(trials.steps_from(trials.good, rng), score)
         climbs = count <= MOST_CLIMBED and self.problem.resource.high == 1
-        return maximise(score, self.encoding, turn.good, rng, smooth=climbs)
+        return maximise(score, self.encoding, trials.good, rng, smooth=climbs)
 
     def _kernel(self, features: Floats, targets: Floats) -> Kernel:
         key = features.tobytes() + targets.tobytes()

@@ -1,4 +1,4 @@
-"""Asynchronous successive halving (Li and others, 2020)."""
+"""Successive halving with no barrier at the rungs."""
 
 import math
 from bisect import bisect_left, insort
@@ -13,7 +13,7 @@ from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Needs, Problem
 from prefect_hpo.core.ranking import objective_values, sort_key
 from prefect_hpo.hpo_strategies.catalog import make_sampler
-from prefect_hpo.hpo_strategies.early_stopping.rungs import (
+from prefect_hpo.hpo_strategies.early_stopping.halving import (
     HalvingOptions,
     opens_at_full_budget,
     rung_budgets,
@@ -21,7 +21,7 @@ from prefect_hpo.hpo_strategies.early_stopping.rungs import (
 from prefect_hpo.hpo_strategies.strategy import Strategy
 
 # Constraint violation, how many results dominate it, loss, and order of arrival.
-Standing = tuple[float, int, float, int]
+RankKey = tuple[float, int, float, int]
 
 
 class Rung:
@@ -31,18 +31,18 @@ class Rung:
         self.problem = problem
         self.budget = budget
         self.jobs: list[Job] = []
-        self._all: list[Standing] = []
-        self._paused: list[Standing] = []
+        self._all: list[RankKey] = []
+        self._paused: list[RankKey] = []
         self._points = np.empty((0, 1 + len(problem.objectives)))
         self._dominators = np.empty(0, dtype=int)
 
     def add(self, job: Job, result: Result) -> None:
         violation, loss = sort_key(self.problem, result)
-        standing = violation, 0, loss, len(self.jobs)
+        key = violation, 0, loss, len(self.jobs)
         self.jobs.append(job)
-        insort(self._all, standing)
+        insort(self._all, key)
         if result.loss is not None:
-            insort(self._paused, standing)
+            insort(self._paused, key)
         if self.problem.objectives:
             self._count_dominators(result, feasible=violation == 0)
 
@@ -54,8 +54,8 @@ class Rung:
         self._dominators = np.append(self._dominators + (below & ~above), (above & ~below).sum())
         self._points = np.vstack([self._points, point])
         counts = self._dominators.tolist()
-        for standings in (self._all, self._paused):
-            standings[:] = sorted((v, counts[n], loss, n) for v, _, loss, n in standings)
+        for keys in (self._all, self._paused):
+            keys[:] = sorted((v, counts[n], loss, n) for v, _, loss, n in keys)
 
     def take_best(self, places: int) -> Job | None:
         """Removes the best paused trial, if it is within the first `places`."""
@@ -71,7 +71,10 @@ class Rung:
 
 
 class Asha(Strategy):
-    """Resumes a paused trial in the best 1/eta of its rung, highest rung first, or starts one."""
+    """Asynchronous successive halving (Li and others, 2020).
+
+    It resumes a paused trial in the best 1/eta of its rung, highest rung first, or starts one.
+    """
 
     needs = Needs.BUDGETS
 
@@ -91,10 +94,10 @@ class Asha(Strategy):
 
     def ask(self) -> Job | None:
         for rung, above in reversed(list(pairwise(self._rungs))):
-            if paused := rung.take_best(self._places(rung)):
-                return self.job(
-                    paused.params, above.budget, trial=paused.trial, parent=paused.number
-                )
+            paused = rung.take_best(self._places(rung))
+            if paused is not None:
+                budget = above.budget
+                return self.job(paused.params, budget, trial=paused.trial, parent=paused.number)
         params = self.draw()
         return None if params is None else self.job(params, self._first_rung().budget)
 
@@ -115,7 +118,7 @@ class Asha(Strategy):
         return [each.trial for each in rung.take_beyond(self._places_in_reach(len(rung.jobs)))]
 
     def _places_in_reach(self, results: int) -> float:
-        """Trials placed lower are dropped, so that their checkpoints do not pile up."""
+        """The places that may yet go on. Lower trials are dropped, to free their checkpoints."""
         # Later results move a place by under half this root (one standard deviation), and no
         # rung outgrows the trial budget.
         likely = results / self._eta + 2 * math.sqrt(results)

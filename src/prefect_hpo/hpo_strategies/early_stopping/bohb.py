@@ -1,4 +1,4 @@
-"""BOHB (Falkner, Klein and Hutter, 2018): Hyperband with a kernel density sampler."""
+"""Hyperband with a kernel density sampler."""
 
 import numpy as np
 from pydantic import Field
@@ -7,10 +7,8 @@ from scipy.special import logsumexp
 from prefect_hpo.core.dimensions import Choice
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Floats, Params, Space
-from prefect_hpo.hpo_strategies.early_stopping.hyperband import bracket_sizes
-from prefect_hpo.hpo_strategies.early_stopping.rungs import RungOptions
-from prefect_hpo.hpo_strategies.early_stopping.successive_halving import Brackets
-from prefect_hpo.hpo_strategies.early_stopping.truncated import normal_within_unit
+from prefect_hpo.hpo_strategies.early_stopping.halving import HalvingOptions, Hyperband, RungOptions
+from prefect_hpo.hpo_strategies.evolution.operators import normal_within_unit
 from prefect_hpo.hpo_strategies.history import Evidence, History
 from prefect_hpo.hpo_strategies.sampler import Sampler
 from prefect_hpo.study.settings import Settings
@@ -43,7 +41,7 @@ class Density:
         return drawn
 
     def log_density(self, at: Floats) -> Floats:
-        """Up to a constant."""
+        """The log of the density at each row, up to a constant."""
         logs = np.zeros((len(at), len(self._points)))
         for column, width in enumerate(self._widths):
             here, there = at[:, column, None], self._points[:, column]
@@ -56,7 +54,7 @@ class Density:
 
 
 class DensityRatio(Sampler):
-    """Of draws from a widened density of the good trials, the likeliest to be good."""
+    """Suggests the likeliest to be good, of draws from a widened density of the good trials."""
 
     class Options(Settings):
         good_share: float = Field(0.15, gt=0, le=0.5, description="Share of results taken as good")
@@ -73,15 +71,14 @@ class DensityRatio(Sampler):
         evidence = history.evidence(rng, enough=least + 2)
         if len(evidence) < least + 2:
             return self.space.sample(rng)
-        order = np.argsort(evidence.losses, kind="stable")
+        order = evidence.order
         good_count = max(int(self.options.good_share * len(order)), least)
         bad_count = max(len(order) - good_count, least)
         good = self._density(evidence, order[:good_count], rng)
         bad = self._density(evidence, order[-bad_count:], rng)
         drawn = good.sample(self.options.candidates, self.options.widening, rng)
-        return self.space.from_unit(
-            drawn[np.argmax(good.log_density(drawn) - bad.log_density(drawn))]
-        )
+        ratios = good.log_density(drawn) - bad.log_density(drawn)
+        return self.space.from_unit(drawn[ratios.argmax()])
 
     def _density(self, evidence: Evidence, rows: np.ndarray, rng: np.random.Generator) -> Density:
         rows = rng.permutation(rows)[:MOST_KERNELS]
@@ -95,15 +92,12 @@ class DensityRatio(Sampler):
         return Density(self.space, points)
 
 
-class Bohb(Brackets):
-    """The densities are fitted at the largest budget that has enough results."""
+class Bohb(Hyperband):
+    """BOHB (Falkner, Klein and Hutter, 2018), fitted at the largest budget with enough results."""
 
     class Options(RungOptions, DensityRatio.Options):
         pass
 
     def __init__(self, problem: Problem, options: Options) -> None:
-        super().__init__(problem, options)
+        super().__init__(problem, HalvingOptions(eta=options.eta))
         self.sampler = DensityRatio(problem, options)
-
-    def cycle(self, halvings: int) -> list[int]:
-        return bracket_sizes(halvings, self.eta)

@@ -1,4 +1,4 @@
-"""DEHB (Awad, Mallik and Hutter, 2021): differential evolution inside Hyperband's brackets."""
+"""Differential evolution inside Hyperband's brackets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +11,8 @@ from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.ranking import best_first
 from prefect_hpo.core.space import Floats, Params
-from prefect_hpo.hpo_strategies.batches import Plan, Request
-from prefect_hpo.hpo_strategies.early_stopping.hyperband import Hyperband
-from prefect_hpo.hpo_strategies.early_stopping.rungs import HalvingOptions
+from prefect_hpo.hpo_strategies.batches import Batches, Request
+from prefect_hpo.hpo_strategies.early_stopping.halving import HalvingOptions, Hyperband
 from prefect_hpo.hpo_strategies.evolution.operators import rand_1_bin
 from prefect_hpo.hpo_strategies.strategy import SAMPLER_ATTEMPTS
 
@@ -33,13 +32,13 @@ class Population:
         self.problem = problem
         self.places = places
         self.members: list[Member] = []
-        self._turn = -1
+        self._target = -1
 
     def next_target(self) -> int | None:
         if not self.members:
             return None
-        self._turn = (self._turn + 1) % len(self.members)
-        return self._turn
+        self._target = (self._target + 1) % len(self.members)
+        return self._target
 
     def best(self, count: int) -> list[Member]:
         order = best_first(self.problem, [member.result for member in self.members])
@@ -57,7 +56,10 @@ class Population:
 
 
 class Dehb(Hyperband):
-    """The first cycle fills the populations by promotion. After it, every job is a new child."""
+    """DEHB (Awad, Mallik and Hutter, 2021): Hyperband with a population at each budget.
+
+    The first cycle fills the populations by promotion. After it, every job is a new child.
+    """
 
     class Options(HalvingOptions):
         mutation: float = Field(0.5, gt=0, le=2, description="Scale of the parents' difference")
@@ -74,7 +76,7 @@ class Dehb(Hyperband):
         self._promised = 0
         self._sampled = False
 
-    def bracket(self, size: int, budgets: list[int]) -> Plan:
+    def bracket(self, size: int, budgets: list[int]) -> Batches:
         counts = [max(size // self.eta**rung, 1) for rung in range(len(budgets))]
         for budget, count in zip(budgets, counts, strict=True):
             self.populations[budget].places = max(self.populations[budget].places, count)
@@ -94,7 +96,7 @@ class Dehb(Hyperband):
             left -= count
         return allowed[::-1]
 
-    def _evolve(self, budgets: list[int], counts: list[int]) -> Plan:
+    def _evolve(self, budgets: list[int], counts: list[int]) -> Batches:
         self._promised += sum(counts)
         for budget, below, count in zip(budgets, budgets[:1] + budgets, counts, strict=False):
             self._promised -= count
@@ -115,7 +117,8 @@ class Dehb(Hyperband):
         points = np.array([member.point for member in parents])
         for _ in range(SAMPLER_ATTEMPTS):
             point = rand_1_bin(base, points, rng, self.options.mutation, self.options.crossover)
-            if self.history.is_new(params := self.space.from_unit(point)):
+            params = self.space.from_unit(point)
+            if self.history.is_new(params):
                 self._children[self.jobs_made] = point, target
                 return params
         return None

@@ -1,4 +1,4 @@
-"""CMA-ES (Hansen, 2016), by the `cmaes` library's variant for mixed parameters, CatCMAwM."""
+"""CMA-ES by the `cmaes` library's variant for mixed parameters, CatCMAwM."""
 
 import math
 from collections import defaultdict
@@ -12,7 +12,7 @@ from prefect_hpo.core.dimensions import Choice
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Floats, Params, params_key
-from prefect_hpo.hpo_strategies.evolution.genes import unordered
+from prefect_hpo.hpo_strategies.evolution.operators import unordered
 from prefect_hpo.hpo_strategies.history import Evidence, History
 from prefect_hpo.hpo_strategies.sampler import Sampler
 from prefect_hpo.study.settings import Settings
@@ -25,8 +25,9 @@ DECIMALS = 5
 
 
 class CmaEs(Sampler):
-    """Updates as soon as a generation's worth of first results has come in at one budget.
+    """CMA-ES (Hansen, 2016): adapts a normal distribution to the shape of the good region.
 
+    It updates as soon as a generation's worth of first results has come in at one budget.
     A distribution that has shrunk until it gives only tried points starts again somewhere else.
     """
 
@@ -56,7 +57,8 @@ class CmaEs(Sampler):
             self._start(rng, *self._first_guess(history.evidence(rng, self._size)))
         for _ in range(REPEATS_BEFORE_RESTART):
             solution = self._draw()
-            if history.is_new(params := self._params(solution)):
+            params = self._params(solution)
+            if history.is_new(params):
                 self._sent[params_key(params)] = self._optimizer.generation, solution
                 return params
         self._start(rng, rng.random(len(self.space.free)))
@@ -80,7 +82,7 @@ class CmaEs(Sampler):
         for _, job, result in scored:
             generation.started(job)
             generation.finished(job, result)
-        order = np.argsort(generation.evidence(rng, precedents=0).losses, kind="stable")
+        order = generation.evidence(rng, precedents=0).order
         self._optimizer.tell([(scored[row][0], rank) for rank, row in enumerate(order)])
         self._scored.clear()
 

@@ -29,7 +29,8 @@ def _coordinates(space: Space, configurations: Sequence[Params]) -> Floats:
     units = np.array([space.to_unit(params) for params in configurations])
     columns = []
     for name, column in zip(space.free, units.T, strict=True):
-        if isinstance(dimension := space.dimensions[name], Choice):
+        dimension = space.dimensions[name]
+        if isinstance(dimension, Choice):
             active = np.array([name in params for params in configurations])
             picked = dimension.indices(column)[:, None] == np.arange(dimension.size)
             columns.append((picked & active[:, None]) / np.sqrt(2))

@@ -1,18 +1,18 @@
-"""Population-based training (Jaderberg and others, 2017)."""
+"""Tuning values that change while the weights train."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+from prefect_hpo.core.dimensions import Dimension, Range, Value
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Needs, Problem
 from prefect_hpo.core.ranking import best_first, sort_key
-from prefect_hpo.core.space import Params
-from prefect_hpo.hpo_strategies.batches import BatchStrategy, Finished, Plan, Request
-from prefect_hpo.hpo_strategies.evolution.perturbation import frozen_parameters, perturb
-from prefect_hpo.hpo_strategies.evolution.tables import params_table
+from prefect_hpo.core.space import Params, Space
+from prefect_hpo.hpo_strategies.batches import Batches, BatchStrategy, Finished, Request
+from prefect_hpo.hpo_strategies.sampler import params_table
 from prefect_hpo.study.settings import Settings
 
 FEW_STEPS, MANY_STEPS = 10, 20
@@ -23,8 +23,9 @@ EXPLORE_ATTEMPTS = 20
 
 
 class Pbt(BatchStrategy):
-    """Members train in steps, after each of which the worst copy the best and change a little.
+    """Population-based training (Jaderberg and others, 2017).
 
+    Members train in steps, after each of which the worst copy the best and change a little.
     A copy is a new trial that continues its donor's job. Where the budget holds more than one
     population, further ones run on the workers that the first leaves idle.
     """
@@ -83,9 +84,8 @@ class Pbt(BatchStrategy):
         if trials is None:
             usual = max(USUAL_POPULATION, problem.workers, len(problem.starts))
             return size or int(min(usual, self.space.size)), usual_steps
-        if (size or steps) and (
-            needed := self._cost(size or 2, steps or min(2, most_steps))
-        ) > trials:
+        needed = self._cost(size or 2, steps or min(2, most_steps))
+        if (size or steps) and needed > trials:
             raise InputError(
                 f"pbt needs {needed} trials for these options, since every copy is a trial, but "
                 f"the budget is {trials}. Raise it, or lower the population or the steps."
@@ -100,13 +100,13 @@ class Pbt(BatchStrategy):
         # Values that were tried are worth trying again on other weights, so no space is used up.
         return (self.problem.trials or float("inf")) - self.trials_started
 
-    def plan(self, index: int) -> Plan | None:
+    def plan(self, index: int) -> Batches | None:
         room = min(self.problem.trials or float("inf"), self.space.size)
         if index and (index + 1) * self._trials_each > room:
             return None
         return self._evolve(np.random.default_rng([self.problem.seed, index, 0, 1]))
 
-    def _evolve(self, rng: np.random.Generator) -> Plan:
+    def _evolve(self, rng: np.random.Generator) -> Batches:
         allowance = self._trials_each
         members: list[Job] = []
         # If every member fails there is nothing to copy, so the population starts again.
@@ -125,12 +125,13 @@ class Pbt(BatchStrategy):
             kept = members[: self._size - len(copies)]
             self.drop(job.trial for job in members[len(kept) :])
             going_on = [Request(job.params, budget, job.trial, parent=job.number) for job in kept]
-            if not (members := self._survivors((yield going_on + copies))):
+            members = self._survivors((yield going_on + copies))
+            if not members:
                 return
 
-    def _survivors(self, outcomes: list[Finished]) -> list[Job]:
+    def _survivors(self, finished: list[Finished]) -> list[Job]:
         """The jobs that gave a score, best first."""
-        scored = [(job, result) for job, result in outcomes if result.loss is not None]
+        scored = [(job, result) for job, result in finished if result.loss is not None]
         return [scored[row][0] for row in best_first(self.problem, [r for _, r in scored])]
 
     def _copies(
@@ -168,3 +169,45 @@ class Pbt(BatchStrategy):
             rows.append(({"Trial": job.trial, "From": reached + 1, "To": job.budget}, job.params))
             reached = job.budget
         return {"Schedule of the best member": params_table(self.space, rows)}
+
+
+def frozen_parameters(problem: Problem) -> set[str]:
+    """The structural parameters, and those that could switch one on or off."""
+    frozen = set(problem.structural)
+    for name in reversed(problem.space.dimensions):
+        if name in frozen:
+            frozen.update(problem.space.conditions[name])
+    return frozen
+
+
+def perturb(
+    space: Space,
+    params: Params,
+    frozen: set[str],
+    factors: tuple[float, ...],
+    resample: float,
+    rng: np.random.Generator,
+) -> Params:
+    """The explore step: each unfrozen value is redrawn with the chance `resample`, or scaled."""
+    child: Params = {}
+    for name, dimension in space.dimensions.items():
+        if not space.is_active(name, child):
+            continue
+        if name in frozen:
+            child[name] = params[name]
+        elif name not in params or rng.random() < resample:
+            child[name] = dimension.from_unit(rng.random())
+        else:
+            child[name] = _scaled(dimension, params[name], float(rng.choice(factors)))
+    return child
+
+
+def _scaled(dimension: Dimension, value: Value, factor: float) -> Value:
+    if not isinstance(dimension, Range) or not isinstance(value, int | float):
+        return value
+    scaled = dimension.snap(value * factor)
+    if scaled != value or factor == 1:
+        return scaled
+    # Rounding undoes the scaling of a small whole number, which then moves by one step.
+    step = dimension.step or int(dimension.integer)
+    return dimension.snap(value + (step if (factor > 1) == (value >= 0) else -step))

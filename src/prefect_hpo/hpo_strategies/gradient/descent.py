@@ -1,4 +1,4 @@
-"""A trial is one descent, and a job is a block of its steps.
+"""Gradient descent on hyperparameters. A trial is one descent, and a job a block of its steps.
 
 The space holds only the settings of the descent, such as its step size. What is descended lives
 in the workers' checkpoints, so a journal stays small however many hyperparameters there are.

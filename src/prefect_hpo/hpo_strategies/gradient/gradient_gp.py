@@ -1,23 +1,25 @@
 """Bayesian optimisation whose Gaussian process observes gradients as well as values."""
 
+from dataclasses import dataclass
+from itertools import product
+
 import numpy as np
 from pydantic import Field
+from scipy.spatial.distance import cdist
 
 from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Floats, Params, params_key
-from prefect_hpo.hpo_strategies.gradient.sloped_process import (
-    Readings,
-    SlopedProcess,
-    fit_sloped_process,
-)
 from prefect_hpo.hpo_strategies.history import Evidence
 from prefect_hpo.hpo_strategies.model_based.acquisition import maximise
 from prefect_hpo.hpo_strategies.model_based.base import GOOD_POINTS
-from prefect_hpo.hpo_strategies.model_based.gp import Gp
+from prefect_hpo.hpo_strategies.model_based.gaussian_process import Gp, Kernel, Posterior
 from prefect_hpo.study.descent import INNER_LOSS, KERNEL, UNROLLED_NETWORK, GradientPreset
 
+LENGTHS = (0.15, 0.3, 0.6, 1.2, 2.4)
+NOISES = (1e-8, 1e-4, 1e-2)
+MOST_STRETCH = 10.0
 MOST_VALUES = 100
 MOST_SLOPES = 200
 NUDGE = 1e-6
@@ -26,8 +28,78 @@ _KERNEL_SPANS = {"penalty": (1e-3, 0.1, 100.0), "length_scale": (0.3, 3.0, 100.0
 _NETWORK_SPANS = {"weight_decay": (1e-3, 1.0, 100.0), "learning_rate": (1e-3, 0.01, 0.05)}
 
 
+@dataclass(frozen=True)
+class Readings:
+    """Observed values and slopes, at rows of `features`. An axis of -1 marks a value."""
+
+    features: Floats
+    axes: np.ndarray
+    targets: Floats
+
+    @classmethod
+    def of(cls, features: Floats, values: Floats, slopes: Floats) -> "Readings":
+        """The values, then each slope that is not NaN. `slopes` has the shape of `features`."""
+        rows, axes = np.nonzero(~np.isnan(slopes))
+        return cls(
+            np.concatenate([features, features[rows]]),
+            np.append(np.full(len(values), -1), axes),
+            np.append(values, slopes[rows, axes]),
+        )
+
+
+def covariance(lengths: Floats, left: Readings, right: Readings) -> Floats:
+    """The covariances of values and slopes, under a Matérn 5/2 kernel of unit variance."""
+
+    def along(own: Readings, other: Readings) -> Floats:
+        mine = own.features[np.arange(len(own.axes)), own.axes]
+        return np.asarray((mine - other.features[:, own.axes]).T / lengths[own.axes, None] ** 2)
+
+    value, slope = Kernel(lengths, 1.0, 0.0).with_slope(left.features, right.features)
+    to_right = along(right, left).T
+    from_values = np.where(right.axes < 0, value, -slope * to_right)
+    if (left.axes < 0).all():
+        return from_values
+    to_left = along(left, right)
+    bend = 25 / 3 * np.exp(-(5**0.5) * cdist(left.features / lengths, right.features / lengths))
+    same = (left.axes[:, None] == right.axes) / lengths[right.axes] ** 2
+    both = slope * same + bend * to_left * to_right
+    from_slopes = np.where(right.axes < 0, -slope * to_left, both)
+    return np.where(left.axes[:, None] < 0, from_values, from_slopes)
+
+
+class DerivativeProcess:
+    """A Gaussian process on values and slopes, with mean zero and the likeliest signal variance."""
+
+    def __init__(self, seen: Readings, lengths: Floats, noise: float) -> None:
+        self.seen, self.lengths, self.noise = seen, lengths, noise
+        matrix = covariance(lengths, seen, seen)
+        self._posterior = Posterior(matrix + noise * np.diag(matrix.diagonal()), seen.targets)
+        self.signal = float(np.mean(seen.targets * self._posterior.weights))
+        self.deviance = len(matrix) * np.log(self.signal) + self._posterior.log_determinant
+
+    def predict(self, features: Floats) -> tuple[Floats, Floats]:
+        asked = Readings(features, np.full(len(features), -1), np.empty(0))
+        cross = covariance(self.lengths, asked, self.seen)
+        return self._posterior.mean(cross), self._posterior.std(cross, 1.0, self.signal)
+
+
+def _fit_process(seen: Readings) -> DerivativeProcess:
+    """The likeliest of a few kernels. Lengths are shorter where slopes are steeper."""
+    width, is_slope = seen.features.shape[1], seen.axes >= 0
+    counts = np.bincount(seen.axes[is_slope], minlength=width)
+    squares = np.bincount(seen.axes[is_slope], seen.targets[is_slope] ** 2, width)
+    usual = squares.sum() / max(counts.sum(), 1) or 1.0
+    # The usual slope counts as one more reading, so that a few flat ones rule nothing out.
+    stretch = np.sqrt(usual * (counts + 1) / (squares + usual)).clip(max=MOST_STRETCH)
+    fits = (DerivativeProcess(seen, stretch * n, noise) for n, noise in product(LENGTHS, NOISES))
+    return min(fits, key=lambda process: process.deviance)
+
+
 class GradientGp(Gp):
-    """Acts as `gp` until it has gradients, and with several objectives, whose blend has none."""
+    """Bayesian optimisation that conditions on each trial's gradient too.
+
+    It acts as `gp` until it has gradients, and with several objectives, whose blend has none.
+    """
 
     gradient_presets = {
         "linear": GradientPreset({"penalty": (1e-3, 1.0, 1e5)}, 10),
@@ -54,11 +126,8 @@ class GradientGp(Gp):
         slopes = np.full(len(self.space.free), np.nan)
         for column, name in enumerate(self.space.free):
             each = self.space.dimensions[name]
-            if (
-                np.isfinite(gradient.get(name, np.nan))
-                and name in params
-                and isinstance(each, Range)
-            ):
+            is_known = name in params and np.isfinite(gradient.get(name, np.nan))
+            if is_known and isinstance(each, Range):
                 smooth = Range(each.low, each.high, each.log, prior=each.prior)
                 low, high = np.clip(smooth.to_unit(params[name]) + np.array([-NUDGE, NUDGE]), 0, 1)
                 rate = (smooth.from_unit(high) - smooth.from_unit(low)) / (high - low)
@@ -67,28 +136,28 @@ class GradientGp(Gp):
         return slopes[self.encoding.owners]
 
     def propose(self, evidence: Evidence, pending: Floats, rng: np.random.Generator) -> Floats:
-        own = evidence.params[evidence.borrowed :]
+        own = evidence.since(evidence.borrowed)
         unknown = np.nan, np.full(len(self.encoding.owners), np.nan)
-        known = [self._known.get(params_key(params), unknown) for params in own]
+        known = [self._known.get(params_key(params), unknown) for params in own.params]
         values, slopes = (np.array([each[part] for each in known]) for part in (0, 1))
         differ = len(np.unique(values[~np.isnan(values)])) > 1
         if self.problem.objectives or not differ or np.isnan(slopes).all():
             return super().propose(evidence, pending, rng)
-        targets, slopes = _warped(values, slopes)
+        targets, slopes = _warped_with_slopes(values, slopes)
         order = np.argsort(targets, kind="stable")[:MOST_VALUES]
-        points = evidence.points[evidence.borrowed :][order]
+        points = own.points[order]
         targets, slopes = targets[order], slopes[order]
         counted = (~np.isnan(slopes)).sum(axis=1).cumsum()
         slopes[counted > max(MOST_SLOPES, counted[0])] = np.nan
-        model = fit_sloped_process(Readings.of(self.encoding.features(points), targets, slopes))
+        model = _fit_process(Readings.of(self.encoding.features(points), targets, slopes))
         if len(pending):
             model = _with_pending(model, self.encoding.features(pending), targets[0])
         score = self.scorer(model, targets[0], self.options.acquisition)
         return maximise(score, self.encoding, points[:GOOD_POINTS], rng)
 
 
-def _warped(values: Floats, slopes: Floats) -> tuple[Floats, Floats]:
-    """Standardised, with the bad tail compressed smoothly. NaN, a failure, becomes the worst."""
+def _warped_with_slopes(values: Floats, slopes: Floats) -> tuple[Floats, Floats]:
+    """Both standardised, with the bad tail compressed. NaN, a failure, becomes the worst value."""
     excess = values - np.nanmin(values)
     usual = np.median(excess[excess > 0])
     excess = np.nan_to_num(excess, nan=np.nanmax(excess) + usual)
@@ -97,12 +166,12 @@ def _warped(values: Floats, slopes: Floats) -> tuple[Floats, Floats]:
     return (targets - targets.mean()) / targets.std(), slopes / targets.std()
 
 
-def _with_pending(model: SlopedProcess, features: Floats, best: float) -> SlopedProcess:
-    """A running trial is taken to bring what the model expects, and no improvement."""
+def _with_pending(model: DerivativeProcess, features: Floats, best: float) -> DerivativeProcess:
+    """The model, with running trials taken to score as it expects, and bring no improvement."""
     seen = model.seen
     believed = Readings(
         np.concatenate([seen.features, features]),
         np.append(seen.axes, np.full(len(features), -1)),
         np.append(seen.targets, np.maximum(model.predict(features)[0], best)),
     )
-    return SlopedProcess(believed, model.lengths, model.noise)
+    return DerivativeProcess(believed, model.lengths, model.noise)

@@ -24,7 +24,7 @@ STEP = 1e-6
 
 
 def log_expected_improvement(mean: Floats, std: Floats, best: float) -> Floats:
-    """In logs, candidates stay in order where the improvement itself would round to zero."""
+    """The log of EI, which keeps candidates in order where EI itself would round to zero."""
     z = (best - mean) / std
     near, far = np.maximum(z, -1), np.clip(z, -1e4, -1)
     direct = np.log(near * ndtr(near) + np.exp(-near * near / 2) / (2 * np.pi) ** 0.5)

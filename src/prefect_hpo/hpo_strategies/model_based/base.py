@@ -1,7 +1,8 @@
-"""The steps that the model-based samplers share."""
+"""What the model-based samplers share: their observations, and the steps of a suggestion."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
 
 import numpy as np
 from pydantic import Field
@@ -17,13 +18,46 @@ from prefect_hpo.hpo_strategies.model_based.acquisition import (
 )
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
 from prefect_hpo.hpo_strategies.model_based.pooling import pooled_evidence
-from prefect_hpo.hpo_strategies.model_based.surrogate import Observations, Surrogate, tamed
-from prefect_hpo.hpo_strategies.plain.random import sobol_point
+from prefect_hpo.hpo_strategies.plain import sobol_point
 from prefect_hpo.hpo_strategies.sampler import Sampler
 from prefect_hpo.study.settings import Settings
 
+LEAST_STD = 1e-6
+PLAIN_SHARE = 0.9
+MOST_PLAIN_MEDIANS = 20
 GOOD_POINTS = 5
 MOST_CANDIDATES_TRIED = 200
+
+
+class Surrogate(Protocol):
+    def predict(self, features: Floats) -> tuple[Floats, Floats]:
+        """The mean and the standard deviation of the target at each row."""
+
+
+@dataclass(frozen=True)
+class Observations:
+    """What a model is fitted to. `pending` holds the features of trials with no result yet."""
+
+    features: Floats
+    targets: Floats
+    weights: Floats
+    pending: Floats
+
+
+def standardised(values: Floats) -> Floats:
+    return np.asarray((values - values.mean()) / (values.std() or 1.0))
+
+
+def warped(losses: Floats) -> Floats:
+    """Standardised losses with the bad tail compressed, so that a diverged trial hides nothing."""
+    best = losses.min()
+    worse = losses[losses > best]
+    if not len(worse):
+        return np.zeros(len(losses))
+    median, high = np.quantile(worse, [0.5, PLAIN_SHARE], method="lower") - best
+    scaled = (losses - best) / min(high, MOST_PLAIN_MEDIANS * median)
+    excess = np.maximum(scaled - 1, 0)
+    return standardised(np.minimum(scaled, 1) + np.log1p(np.log1p(excess)))
 
 
 class ModelSampler(Sampler):
@@ -45,7 +79,7 @@ class ModelSampler(Sampler):
         """Unit points, most promising first. `pending` holds those of the running trials."""
 
     def evidence(self, history: History, rng: np.random.Generator) -> Evidence | None:
-        """`None` while the results are too few or all alike."""
+        """The results to model, or `None` while they are too few or all alike."""
         evidence = pooled_evidence(history, rng, self.most_precedents)
         enough = len(evidence) >= self.options.startup and np.ptp(evidence.losses) > 0
         return evidence if enough else None
@@ -55,16 +89,14 @@ class ModelSampler(Sampler):
             point = sobol_point(len(self.space.free), len(history.tried), self.problem.seed)
             return self.space.from_unit(point)
         points = self.propose(evidence, self.encoding.points(history.pending), rng)
-        for point in points[:MOST_CANDIDATES_TRIED]:
-            if history.is_new(params := self.space.from_unit(point)):
-                return params
-        return self.space.sample(rng)
+        candidates = map(self.space.from_unit, points[:MOST_CANDIDATES_TRIED])
+        return history.first_new(candidates) or self.space.sample(rng)
 
     def observations(self, evidence: Evidence, pending: Floats) -> Observations:
         features = self.encoding.features
         weights = np.ones(len(evidence))
         return Observations(
-            features(evidence.points), tamed(evidence.losses), weights, features(pending)
+            features(evidence.points), warped(evidence.losses), weights, features(pending)
         )
 
     def scorer(self, model: Surrogate, best: float, acquisition: AcquisitionName = "ei") -> Score:
@@ -95,9 +127,5 @@ class BayesianSampler(ModelSampler):
         evidence = evidence.thinned(self.most_evidence)
         seen = self.observations(evidence, pending)
         score = self.scorer(self.fit(seen, rng), seen.targets.min(), self.options.acquisition)
-        good = best_points(evidence)
+        good = evidence.best_points(GOOD_POINTS)
         return maximise(score, self.encoding, good, rng, rounds=self.rounds, smooth=self.smooth)
-
-
-def best_points(evidence: Evidence, count: int = GOOD_POINTS) -> Floats:
-    return evidence.points[np.argsort(evidence.losses, kind="stable")[:count]]

@@ -1,6 +1,7 @@
-"""Turns whole arrays of unit points into what a model can be fitted to."""
+"""The space as a model sees it: arrays of features, and regions that limit each parameter."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ Mask = NDArray[np.bool_]
 
 
 class Encoding:
-    """*Points* have a unit coordinate for each free parameter; *features* are a model's inputs.
+    """Turns *points*, with a unit coordinate for each free parameter, into a model's *features*.
 
     A range is one feature, and a choice is one for each option. `owners` gives each feature's
     parameter, as an index into `space.free`. Each parameter's unit interval is cut at `edges`
@@ -67,7 +68,7 @@ class Encoding:
         return np.column_stack([active[name] for name in space.free])
 
     def features(self, points: Floats) -> Floats:
-        """Points that stand for the same configuration get the same features."""
+        """A model's inputs, which are equal for points that stand for one configuration."""
         snapped = self.snap(points)
         active = self.active(snapped)
         features = np.where(active, snapped, 0.5)[:, self.owners]
@@ -107,3 +108,51 @@ def _edges(centres: Floats) -> Floats:
     for centre in centres:
         edges.append(2 * centre - edges[-1])
     return np.array(edges)
+
+
+@dataclass(frozen=True)
+class Region:
+    """A part of the space. `kept[column]` marks that parameter's `Encoding.cells` inside it."""
+
+    encoding: Encoding
+    kept: list[Mask]
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        """Uniform unit points in the region."""
+        points = rng.random((count, len(self.kept)))
+        for column, (kept, edges) in enumerate(zip(self.kept, self.encoding.edges, strict=True)):
+            if not kept.all():
+                ends = np.diff(edges)[kept].cumsum()
+                places = points[:, column] * ends[-1]
+                cells = ends.searchsorted(places)
+                points[:, column] = edges[1:][kept][cells] - (ends[cells] - places)
+        return points
+
+    def confine(self, points: Floats, rng: np.random.Generator) -> Floats:
+        """The points, with each coordinate that lies outside drawn afresh."""
+        inside = [k[self.encoding.indices(c, points[:, c])] for c, k in enumerate(self.kept)]
+        return np.where(np.column_stack(inside), points, self.draw(len(points), rng))
+
+    def limits(self) -> list[str]:
+        """Markdown for each parameter that is limited, in the parameter's own values."""
+        names = self.encoding.space.free
+        limited = [column for column, kept in enumerate(self.kept) if not kept.all()]
+        return [f"{_code(names[c])} is {' or '.join(self._values(c))}" for c in limited]
+
+    def _values(self, column: int) -> list[str]:
+        dimension, kept = self.encoding.dimensions[column], self.kept[column]
+        if isinstance(dimension, Choice):
+            return [_code(dimension.values[index]) for index in np.flatnonzero(kept)]
+        runs = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2)
+        spans = self.encoding.edges[column][runs] + np.array([1e-14, -1e-14])
+        ends = ([_number(dimension.from_unit(unit)) for unit in span] for span in spans)
+        return [low if low == high else f"{low} to {high}" for low, high in ends]
+
+
+def _number(value: float) -> str:
+    return str(value) if isinstance(value, int) else f"{round(value, 12):.4g}"
+
+
+def _code(text: object) -> str:
+    """Users' text on one line of a code span, where Markdown and HTML mean nothing."""
+    return "`" + " ".join(str(text).replace("`", "'").split()) + "`"

@@ -1,4 +1,4 @@
-"""Bayesian optimisation with a blend of a Gaussian process, a forest and neural networks."""
+"""The samplers whose surrogate is an ensemble of models."""
 
 from collections.abc import Mapping
 
@@ -6,23 +6,37 @@ import numpy as np
 
 from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.history import History
-from prefect_hpo.hpo_strategies.model_based.base import BayesianSampler
-from prefect_hpo.hpo_strategies.model_based.gp import fit_process
-from prefect_hpo.hpo_strategies.model_based.networks import NetworkCommittee
-from prefect_hpo.hpo_strategies.model_based.surrogate import (
+from prefect_hpo.hpo_strategies.model_based.base import (
     LEAST_STD,
-    CheckedSurrogate,
+    BayesianSampler,
     Observations,
 )
-from prefect_hpo.hpo_strategies.model_based.trees import TreeCommittee
+from prefect_hpo.hpo_strategies.model_based.committees import (
+    Committee,
+    NetworkCommittee,
+    TreeCommittee,
+)
+from prefect_hpo.hpo_strategies.model_based.gaussian_process import GaussianProcess, fit_process
 
 LEAST_WEIGHT = 0.05
+Member = GaussianProcess | Committee
+
+
+class Forest(BayesianSampler):
+    """Bayesian optimisation with a forest, after SMAC (Hutter, Hoos and Leyton-Brown, 2011)."""
+
+    most_evidence = 1000
+    rounds = 3
+    smooth = False
+
+    def fit(self, seen: Observations, rng: np.random.Generator) -> TreeCommittee:
+        return TreeCommittee(seen, rng)
 
 
 class Blend:
     """Weights each member by the inverse square of its mean squared error on held-out rows."""
 
-    def __init__(self, members: Mapping[str, CheckedSurrogate], targets: Floats) -> None:
+    def __init__(self, members: Mapping[str, Member], targets: Floats) -> None:
         errors = np.array([np.mean((each.held_out() - targets) ** 2) for each in members.values()])
         weights = (errors + LEAST_STD**2) ** -2
         weights[weights < LEAST_WEIGHT * weights.sum()] = 0
@@ -40,10 +54,12 @@ class Blend:
 
 
 class Ensemble(BayesianSampler):
+    """Bayesian optimisation with a blend of a Gaussian process, a forest and neural networks."""
+
     most_evidence = 300
 
     def fit(self, seen: Observations, rng: np.random.Generator) -> Blend:
-        members: dict[str, CheckedSurrogate] = {
+        members: dict[str, Member] = {
             "Gaussian process": fit_process(seen, self.encoding, rng),
             "Forest": TreeCommittee(seen, rng, trees=8),
             "Neural networks": NetworkCommittee(seen, rng, steps=40),

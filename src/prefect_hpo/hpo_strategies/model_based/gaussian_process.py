@@ -5,6 +5,7 @@ no priors. This one needs rows² alone, which is what lets it refit for every su
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,16 +14,18 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 from prefect_hpo.core.space import Floats
-from prefect_hpo.hpo_strategies.model_based.surrogate import LEAST_STD, Observations
+from prefect_hpo.hpo_strategies.model_based.base import LEAST_STD, BayesianSampler, Observations
+from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
 
 LEAST_NOISE = 1e-6
 MOST_EVALUATIONS = 35
 USUAL_LENGTH = 0.5
+MOST_KERNEL_ROWS = 120
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """`lengths` has an entry for each feature; `signal` and `noise` are variances."""
+    """A Matérn 5/2 kernel with a length for each feature. `signal` and `noise` are variances."""
 
     lengths: Floats
     signal: float
@@ -39,14 +42,56 @@ class Kernel:
         return self.with_slope(left, right)[0]
 
 
+class Posterior:
+    """A Gaussian process conditioned on `targets`, whose `covariance` includes their noise.
+
+    The prior mean is zero, or with `fit_mean` the constant that fits best. A `cross` covariance
+    has a row for each point to predict, and a column for each target.
+    """
+
+    def __init__(self, covariance: Floats, targets: Floats, *, fit_mean: bool = False) -> None:
+        self._factor = cholesky(covariance, lower=True)
+        self.constant = 0.0
+        if fit_mean:
+            solved, ones = self._solve(np.column_stack([targets, np.ones(len(targets))])).T
+            self.constant = float(solved.sum() / ones.sum())
+            self.weights = solved - self.constant * ones
+        else:
+            self.weights = self._solve(targets)
+
+    def _solve(self, values: Floats) -> Floats:
+        return np.asarray(cho_solve((self._factor, True), values, check_finite=False))
+
+    @cached_property
+    def inverse_factor(self) -> Floats:
+        """The inverse of the Cholesky factor, which makes each variance one matrix product."""
+        if not self._factor.size:  # LAPACK refuses an empty matrix.
+            return np.empty((0, 0))
+        return np.asarray(lapack.dtrtri(self._factor, lower=True)[0])
+
+    @property
+    def log_determinant(self) -> float:
+        return 2 * float(np.log(self._factor.diagonal()).sum())
+
+    def mean(self, cross: Floats) -> Floats:
+        return np.asarray(self.constant + cross @ self.weights)
+
+    def std(self, cross: Floats, prior_variance: Floats | float, scale: float = 1.0) -> Floats:
+        """The standard deviation without noise, were every covariance multiplied by `scale`."""
+        whitened = cross @ self.inverse_factor.T
+        variance = scale * (prior_variance - np.einsum("ij,ij->i", whitened, whitened))
+        return np.asarray(np.sqrt(variance.clip(LEAST_STD**2)))
+
+
 class GaussianProcess:
-    """The posterior under a kernel, around the constant mean that fits the targets best."""
+    """A surrogate under a given kernel, around the constant mean that fits the targets best."""
 
     def __init__(self, kernel: Kernel, seen: Observations) -> None:
         self.kernel = kernel
         noise = np.full(len(seen.targets), kernel.noise)
         self._condition(seen.features, seen.targets, noise)
-        self._held_out = seen.targets - self._solved / (self._whiten**2).sum(axis=0)
+        precisions = (self._posterior.inverse_factor**2).sum(axis=0)
+        self._held_out = seen.targets - self._posterior.weights / precisions
         if len(seen.pending):
             # A pending trial is taken to be known exactly, and to bring no improvement.
             believed = np.maximum(self.predict(seen.pending)[0], seen.targets.min())
@@ -57,26 +102,16 @@ class GaussianProcess:
             )
 
     def _condition(self, features: Floats, targets: Floats, noise: Floats) -> None:
-        factor = cholesky(self.kernel(features, features) + np.diag(noise), lower=True)
+        covariance = self.kernel(features, features) + np.diag(noise)
         self._features = features
-        self._whiten = lapack.dtrtri(factor, lower=True)[0]
-        self._mean, self._solved = _mean_and_solution(factor, targets)
+        self._posterior = Posterior(covariance, targets, fit_mean=True)
 
     def predict(self, features: Floats) -> tuple[Floats, Floats]:
-        covariance = self.kernel(features, self._features)
-        whitened = covariance @ self._whiten.T
-        variance = self.kernel.signal - np.einsum("ij,ij->i", whitened, whitened)
-        return self._mean + covariance @ self._solved, np.sqrt(variance.clip(LEAST_STD**2))
+        cross = self.kernel(features, self._features)
+        return self._posterior.mean(cross), self._posterior.std(cross, self.kernel.signal)
 
     def held_out(self) -> Floats:
         return np.asarray(self._held_out)
-
-
-def _mean_and_solution(factor: Floats, targets: Floats) -> tuple[float, Floats]:
-    both = np.column_stack([targets, np.ones(len(targets))])
-    solved, ones = cho_solve((factor, True), both, check_finite=False).T
-    mean = float(solved.sum() / ones.sum())
-    return mean, solved - mean * ones
 
 
 def _kernel(logs: Floats, owners: NDArray[np.intp]) -> Kernel:
@@ -87,18 +122,16 @@ def _kernel(logs: Floats, owners: NDArray[np.intp]) -> Kernel:
 def negative_log_likelihood(
     logs: Floats, features: Floats, targets: Floats, owners: NDArray[np.intp]
 ) -> tuple[float, Floats]:
-    """Up to a constant, with its gradient by the logs of the lengths, the signal and the noise."""
+    """Its value up to a constant, and its gradient by the logs of lengths, signal and noise."""
     kernel = _kernel(logs, owners)
     covariance, slope = kernel.with_slope(features, features)
-    noisy = covariance + kernel.noise * np.eye(len(targets))
-    factor = cholesky(noisy, lower=True, check_finite=False)
-    mean, solved = _mean_and_solution(factor, targets)
-    whiten = lapack.dtrtri(factor, lower=True)[0]
-    excess = whiten.T @ whiten - np.outer(solved, solved)
+    posterior = Posterior(covariance + kernel.noise * np.eye(len(targets)), targets, fit_mean=True)
+    inverse, weights = posterior.inverse_factor, posterior.weights
+    excess = inverse.T @ inverse - np.outer(weights, weights)
     pull, scaled = excess * slope, features / kernel.lengths
     by_feature = pull.sum(axis=0) @ scaled**2 - (scaled * (pull @ scaled)).sum(axis=0)
     by_variance = [np.vdot(excess, covariance) / 2, kernel.noise * excess.trace() / 2]
-    value = (targets - mean) @ solved / 2 + np.log(factor.diagonal()).sum()
+    value = ((targets - posterior.constant) @ weights + posterior.log_determinant) / 2
     return float(value), np.append(np.bincount(owners, by_feature), by_variance)
 
 
@@ -124,3 +157,21 @@ def fit_kernel(features: Floats, targets: Floats, owners: NDArray[np.intp]) -> K
         options={"maxfun": MOST_EVALUATIONS, "ftol": 1e-7, "gtol": 0.05},
     )
     return _kernel(centre + spread * found.x, owners)
+
+
+class Gp(BayesianSampler):
+    """Bayesian optimisation with a Gaussian process."""
+
+    most_evidence = 400
+
+    def fit(self, seen: Observations, rng: np.random.Generator) -> GaussianProcess:
+        return fit_process(seen, self.encoding, rng)
+
+
+def fit_process(
+    seen: Observations, encoding: Encoding, rng: np.random.Generator
+) -> GaussianProcess:
+    """A process on every row, with a kernel fitted to a sample, since that is the slow step."""
+    rows = rng.permutation(len(seen.targets))[:MOST_KERNEL_ROWS]
+    kernel = fit_kernel(seen.features[rows], seen.targets[rows], encoding.owners)
+    return GaussianProcess(kernel, seen)

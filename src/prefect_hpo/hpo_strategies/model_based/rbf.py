@@ -1,4 +1,4 @@
-"""DYCORS (Regis and Shoemaker, 2013): a cubic interpolant, searched near the best point."""
+"""Radial basis function interpolation, searched near the best point."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.history import Evidence
-from prefect_hpo.hpo_strategies.model_based.base import ModelSampler, best_points
+from prefect_hpo.hpo_strategies.model_based.base import ModelSampler
 
 PREDICTION_WEIGHTS = (0.3, 0.5, 0.8, 0.95)
 CANDIDATES_PER_DIMENSION = 100
@@ -66,16 +66,17 @@ def interpolate(known: Floats, targets: Floats, wanted: Floats, distances: Float
 
 
 class Rbf(ModelSampler):
+    """DYCORS (Regis and Shoemaker, 2013): moves ever fewer coordinates of the best point."""
+
     def propose(self, evidence: Evidence, pending: Floats, rng: np.random.Generator) -> Floats:
         width, design = len(self.space.free), self.options.startup
         descent = trace_descent(evidence.losses, design, max(width, 4), evidence.borrowed)
-        rows = slice(descent.start, None)
-        current = Evidence(evidence.params[rows], evidence.points[rows], evidence.losses[rows])
+        current = evidence.since(descent.start)
         count = min(CANDIDATES_PER_DIMENSION * width, MOST_CANDIDATES)
         if len(current) < design:
             return rng.random((count, width))
         steps = max(len(current) - max(design, evidence.borrowed), 0) + len(pending)
-        origins = best_points(current, 1).repeat(count, axis=0)
+        origins = current.best_points(1).repeat(count, axis=0)
         points = self.encoding.perturb(origins, descent.radius, self._share(steps), rng)
         features = self.encoding.features(points)
         seen = self.observations(current.thinned(MOST_EVIDENCE), pending)
@@ -83,8 +84,8 @@ class Rbf(ModelSampler):
         to_known = distances[:, : len(seen.targets)]
         predicted = interpolate(seen.features, seen.targets, features, to_known)
         nearest = distances.min(axis=1)
-        turn = len(evidence) - evidence.borrowed + len(pending)
-        weight = PREDICTION_WEIGHTS[turn % len(PREDICTION_WEIGHTS)]
+        made = len(evidence) - evidence.borrowed + len(pending)
+        weight = PREDICTION_WEIGHTS[made % len(PREDICTION_WEIGHTS)]
         merit = weight * _unit(predicted) + (1 - weight) * _unit(-nearest)
         return np.asarray(points[np.argsort(merit + (nearest < LEAST_DISTANCE))])
 

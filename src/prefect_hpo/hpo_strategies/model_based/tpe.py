@@ -1,4 +1,4 @@
-"""The tree-structured Parzen estimator (Bergstra and others, 2011), by Optuna."""
+"""Optuna's TPE sampler, run on this package's history."""
 
 import logging
 import math
@@ -45,7 +45,10 @@ class _GivenTrials(optuna.storages.InMemoryStorage):
 
 
 class Tpe(Sampler):
-    """Seeded afresh for each suggestion, so that Optuna keeps no state that a replay lacks."""
+    """The tree-structured Parzen estimator (Bergstra and others, 2011).
+
+    It is seeded afresh for each suggestion, so that Optuna keeps no state that a replay lacks.
+    """
 
     class Options(Settings):
         startup: int = Field(10, ge=1, description="Random trials before the first model")
@@ -98,12 +101,13 @@ class Tpe(Sampler):
         for name, dimension in self.space.dimensions.items():
             if not self.space.is_active(name, params):
                 continue
+            whole = self._distributions.get(name)
             if dimension.size == 1:
                 params[name] = dimension.from_unit(0.5)
             elif isinstance(dimension, Choice):
                 index = trial.suggest_categorical(name, range(dimension.size))
                 params[name] = dimension.values[index]
-            elif isinstance(whole := self._distributions[name], IntDistribution):
+            elif isinstance(whole, IntDistribution):
                 origin, step = _ruler(dimension)
                 count = trial.suggest_int(name, whole.low, whole.high, log=whole.log)
                 params[name] = dimension.snap(origin + step * count)
@@ -122,7 +126,10 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
 
 
 def _is_counted(dimension: Range) -> bool:
-    """Modelled as continuous, a short range would get stuck. But Optuna's own take no prior."""
+    """Whether Optuna sees whole steps. A short range would otherwise get stuck.
+
+    Optuna's own discrete ranges take no prior, so one that has a prior stays continuous.
+    """
     return dimension.size < math.inf and dimension.prior is None
 
 

@@ -1,4 +1,10 @@
-"""Learns the score with a regression tree, and searches the boxes of its best leaves."""
+"""The two samplers that learn from many earlier results, outweighed as today's arrive.
+
+Anafiev and Karyuk propose learning the score from known configurations and optimising the learned
+model. They give no algorithm, so the construction is this project's.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 from pydantic import Field
@@ -7,17 +13,45 @@ from sklearn.tree import DecisionTreeRegressor
 from prefect_hpo.core.space import Floats
 from prefect_hpo.hpo_strategies.history import Evidence, History
 from prefect_hpo.hpo_strategies.model_based.acquisition import neighbours
-from prefect_hpo.hpo_strategies.model_based.encoding import Encoding, Mask
-from prefect_hpo.hpo_strategies.model_based.precedent import PrecedentSampler
-from prefect_hpo.hpo_strategies.model_based.region import Region
-from prefect_hpo.hpo_strategies.model_based.surrogate import Observations
-from prefect_hpo.hpo_strategies.model_based.trees import TreeCommittee
+from prefect_hpo.hpo_strategies.model_based.base import ModelSampler, Observations
+from prefect_hpo.hpo_strategies.model_based.committees import NetworkCommittee, TreeCommittee
+from prefect_hpo.hpo_strategies.model_based.encoding import Encoding, Mask, Region
 
+MOST_EVIDENCE = 500
+TRIALS_WORTH_ALL_PRECEDENTS = 10
+TRIALS_TO_EVEN_ODDS = 30
 CANDIDATES_PER_BOX = 64
 RANKING_TREES = 8
+STARTS = 16
+LEAST_TRAINING_STEPS, MOST_TRAINING_STEPS = 40, 150
+STRIDES = (0.003, 0.1)
+
+
+class PrecedentSampler(ModelSampler):
+    most_precedents = MOST_EVIDENCE
+
+    def _training_rows(self, evidence: Evidence, rng: np.random.Generator) -> Evidence:
+        """The rows for one suggestion: ever more often, today's alone.
+
+        Today's results are scaled to the precedents near them, so beside those they could never
+        show that the precedents point to the wrong region altogether.
+        """
+        own = evidence.since(evidence.borrowed)
+        chance = len(own) / (len(own) + TRIALS_TO_EVEN_ODDS)
+        if len(own) >= self.options.startup and rng.random() < chance and np.ptp(own.losses) > 0:
+            evidence = own
+        return evidence.thinned(MOST_EVIDENCE)
+
+    def observations(self, evidence: Evidence, pending: Floats) -> Observations:
+        seen = super().observations(evidence, pending)
+        own = max(evidence.borrowed / TRIALS_WORTH_ALL_PRECEDENTS, 1.0)
+        weights = np.where(np.arange(len(evidence)) < evidence.borrowed, 1.0, own)
+        return replace(seen, weights=weights)
 
 
 class PrecedentTree(PrecedentSampler):
+    """Learns the score with a regression tree, and searches the boxes of its best leaves."""
+
     class Options(PrecedentSampler.Options):
         leaves: int = Field(16, ge=2, description="Most leaves in the tree")
         boxes: int = Field(3, ge=1, description="Best leaves that are searched and reported")
@@ -25,7 +59,7 @@ class PrecedentTree(PrecedentSampler):
     options: Options
 
     def propose(self, evidence: Evidence, pending: Floats, rng: np.random.Generator) -> Floats:
-        evidence = self.lesson(evidence, rng)
+        evidence = self._training_rows(evidence, rng)
         seen = self.observations(evidence, pending)
         # Random weights grow another tree each time, so that no one split settles the search.
         weights = seen.weights * rng.exponential(size=len(evidence))
@@ -78,8 +112,36 @@ def _box(encoding: Encoding, model: DecisionTreeRegressor, member: Floats) -> Re
         values = encoding.cells[column]
         if encoding.is_choice[column]:
             values = (np.flatnonzero(encoding.owners == column) == feature).astype(float)
+        narrower = kept[column] & ((values <= tree.threshold[node]) == goes_left)
         # No cell is left where the split only tells an inactive parameter from an active one.
-        if (narrower := kept[column] & ((values <= tree.threshold[node]) == goes_left)).any():
+        if narrower.any():
             kept[column] = narrower
         node = (tree.children_left if goes_left else tree.children_right)[node]
     return Region(encoding, kept)
+
+
+class PrecedentNeural(PrecedentSampler):
+    """Learns the score with neural networks, and descends their gradient in the inputs."""
+
+    class Options(PrecedentSampler.Options):
+        steps: int = Field(8, ge=1, description="Steps down the gradient from each start")
+
+    options: Options
+
+    def propose(self, evidence: Evidence, pending: Floats, rng: np.random.Generator) -> Floats:
+        evidence = self._training_rows(evidence, rng)
+        seen = self.observations(evidence, pending)
+        training = min(LEAST_TRAINING_STEPS + len(evidence), MOST_TRAINING_STEPS)
+        networks = NetworkCommittee(seen, rng, training)
+        starts = neighbours(self.encoding, evidence.best_points(3), STARTS, rng)
+        features = self.encoding.features(starts)
+        # The walk is short, because far from its data a network's slope is an invention.
+        stride = np.exp(rng.uniform(*np.log(STRIDES)))
+        path = []
+        for _ in range(self.options.steps):
+            slope = networks.input_gradient(features)
+            length = np.linalg.norm(slope, axis=1, keepdims=True)
+            features = (features - stride * slope / (length + 1e-12)).clip(0, 1)
+            path.append(features)
+        points = self.encoding.nearest_points(np.concatenate(path))
+        return points[np.argsort(-self.scorer(networks, seen.targets.min())(points))]

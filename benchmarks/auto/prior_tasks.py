@@ -6,13 +6,13 @@ import time
 from pathlib import Path
 
 from benchmarks.auto.cases import prepare
-from benchmarks.auto.names import LESSON_TABLES
+from benchmarks.auto.names import PRIOR_TABLES
 from benchmarks.auto.report import error_of
 from prefect_hpo.core.jobs import Job
 from prefect_hpo.training.guidance import prepare_races
 
 SIZES = {
-    800: dict.fromkeys(LESSON_TABLES, 800) | {"concrete": 600},
+    800: dict.fromkeys(PRIOR_TABLES, 800) | {"concrete": 600},
     5000: dict.fromkeys(("magic", "california", "adult", "protein", "bike"), 5000)
     | {"telco_churn": 4500, "wine_quality": 4000, "phoneme": 3400},
 }
@@ -24,7 +24,7 @@ class _OneSplit(list):
     count = 1
 
 
-class Lesson:
+class PriorTask:
     def __init__(self, tables: Path, store: Path, preset: str, name: str, rows: int) -> None:
         table = prepare(tables, name, preset, rows)
         (self.model,) = table.models.models.values()
@@ -32,7 +32,7 @@ class Lesson:
         self._work, guidance = prepare_races(table.metric, table.folds, table.models)
         self._work.folds = _OneSplit([(table.folds.split.search, table.folds.split.holdout)])
         self._pinned = guidance.pinned
-        self._path = store / "lessons" / f"{preset}-{name}-{rows}.jsonl"
+        self._path = store / "priors" / f"{preset}-{name}-{rows}.jsonl"
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._path.touch()
         self._known = dict(map(json.loads, self._path.read_text().splitlines()))
@@ -52,6 +52,6 @@ class Lesson:
         return math.log(error), math.log(seconds)
 
 
-def lessons_of(tables: Path, store: Path, preset: str) -> list[Lesson]:
+def tasks_of(tables: Path, store: Path, preset: str) -> list[PriorTask]:
     sized = (each for size in SIZES.values() for each in size.items())
-    return [Lesson(tables, store, preset, name, rows) for name, rows in sized]
+    return [PriorTask(tables, store, preset, name, rows) for name, rows in sized]

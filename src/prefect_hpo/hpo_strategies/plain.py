@@ -1,4 +1,4 @@
-"""Grid search: every combination once."""
+"""The samplers that learn nothing from results: manual, grid and random search."""
 
 import math
 
@@ -8,7 +8,7 @@ from pydantic import Field
 from prefect_hpo.core.dimensions import Choice, Range
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.space import Params, Space
+from prefect_hpo.core.space import Floats, Params, Space
 from prefect_hpo.hpo_strategies.history import History
 from prefect_hpo.hpo_strategies.sampler import Sampler
 from prefect_hpo.study.settings import Settings
@@ -18,8 +18,27 @@ MOST_WHOLE_NUMBERS_KEPT = 10
 DEFAULT_POINTS = 5
 
 
+class Manual(Sampler):
+    """Manual search: the study's starting points, and nothing more."""
+
+    bounded = True
+    starts_only = True
+
+    def __init__(self, problem: Problem, options: Settings) -> None:
+        super().__init__(problem, options)
+        self.size = len(problem.starts)
+        if not problem.starts:
+            raise InputError(
+                "The manual strategy has nothing to try. List configurations under `start`, "
+                "as in start: [{max_depth: 3}, {max_depth: 8}]."
+            )
+
+    def suggest(self, history: History, rng: np.random.Generator) -> None:
+        return None
+
+
 class Grid(Sampler):
-    """Visits the points in a seeded random order, so that a search cut short is still spread."""
+    """Every combination once, in a seeded random order so that a short search is still spread."""
 
     stateful = True
     bounded = True
@@ -48,7 +67,7 @@ class Grid(Sampler):
         self._left = (points[index] for index in order)
 
     def suggest(self, history: History, rng: np.random.Generator) -> Params | None:
-        return next((params for params in self._left if history.is_new(params)), None)
+        return history.first_new(self._left)
 
 
 def _count(numbers: Range, points: int | None) -> int:
@@ -63,3 +82,28 @@ def _refuse_if_too_large(size: float) -> None:
             f"The grid has {size:,} points, and the limit is {LARGEST_GRID:,}. List fewer "
             "values, lower the strategy's `points`, or use `random` or `tpe`."
         )
+
+
+class Random(Sampler):
+    """Random search (Bergstra and Bengio, 2012)."""
+
+    class Options(Settings):
+        sobol: bool = Field(False, description="Spread the draws evenly, by a Sobol sequence")
+
+    options: Options
+
+    def suggest(self, history: History, rng: np.random.Generator) -> Params:
+        if not self.options.sobol:
+            return self.space.sample(rng)
+        point = sobol_point(len(self.space.free), len(history.tried), self.problem.seed)
+        return self.space.from_unit(point)
+
+
+def sobol_point(dimensions: int, index: int, seed: int) -> Floats:
+    """Point number `index` of a scrambled Sobol sequence in the unit cube."""
+    from scipy.stats import qmc
+
+    sequence = qmc.Sobol(dimensions, rng=seed)
+    if index:
+        sequence.fast_forward(index)
+    return np.asarray(sequence.random(1)[0])

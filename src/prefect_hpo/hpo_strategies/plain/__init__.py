@@ -1,1 +1,0 @@
-"""Strategies that learn nothing from results."""
