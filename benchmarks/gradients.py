@@ -171,7 +171,7 @@ def random_networks(plan, seconds, seed):
     import jax
 
     from prefect_hpo.training.fitting import TrainingRows
-    from prefect_hpo.training.gradient.table_work import as_predictor
+    from prefect_hpo.training.gradient.work import as_predictor
 
     work, split, rng = plan.work, plan.table.folds.split, np.random.default_rng(seed)
     jax.clear_caches()

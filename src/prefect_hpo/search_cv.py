@@ -4,19 +4,20 @@ import math
 import time
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import KFold, RepeatedKFold, RepeatedStratifiedKFold, check_cv
-from sklearn.model_selection._search import BaseSearchCV
-from sklearn.utils import get_tags
-from sklearn.utils.validation import _check_method_params, indexable
+from sklearn.utils import get_tags, indexable
 
 from prefect_hpo import api
 from prefect_hpo.core.errors import InputError, SearchError, TrialsFailedError
 from prefect_hpo.core.process import ignoring_warnings
+from prefect_hpo.data import sklearn_private
 from prefect_hpo.engine.kinds.estimator import joined_space
 from prefect_hpo.hpo_strategies.catalog import needs_of
 from prefect_hpo.study.loading import load_function_study
@@ -27,7 +28,8 @@ from prefect_hpo.workers.local_pool import core_count
 RACE_REPEATS = 20
 
 
-class FlowSearchCV(BaseSearchCV):  # type: ignore[misc]
+@dataclass(repr=False, eq=False)
+class FlowSearchCV(sklearn_private.BaseSearchCV):  # type: ignore[misc]
     """Searches an estimator's parameters with any strategy, by scikit-learn's conventions.
 
     `space` takes lists, ranges, SciPy and Optuna distributions, or a list of such spaces. Without
@@ -40,57 +42,32 @@ class FlowSearchCV(BaseSearchCV):  # type: ignore[misc]
     `cv_results_` also has the columns `state` and `trial`. `result_` holds the run's ids and links.
     """
 
-    def __init__(
-        self,
-        estimator: Any,
-        space: Any = None,
-        *,
-        strategy: str | Mapping[str, Any] | None = None,
-        trials: int | None = None,
-        timeout: float | str | None = None,
-        workers: int | None = None,
-        seed: int | None = None,
-        name: str | None = None,
-        options: Mapping[str, Any] | None = None,
-        scoring: Any = None,
-        cv: Any = None,
-        refit: Any = True,
-        verbose: int = 0,
-        error_score: Any = np.nan,
-        return_train_score: bool = False,
-        param_grid: Any = None,
-        param_distributions: Any = None,
-        n_iter: int | None = None,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.space = space
-        self.strategy = strategy
-        self.trials = trials
-        self.timeout = timeout
-        self.workers = workers
-        self.seed = seed
-        self.name = name
-        self.options = options
-        self.scoring = scoring
-        self.cv = cv
-        self.refit = refit
-        self.verbose = verbose
-        self.error_score = error_score
-        self.return_train_score = return_train_score
-        self.param_grid = param_grid
-        self.param_distributions = param_distributions
-        self.n_iter = n_iter
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    estimator: Any
+    space: Any = None
+    _: KW_ONLY
+    strategy: str | Mapping[str, Any] | None = None
+    trials: int | None = None
+    timeout: float | str | None = None
+    workers: int | None = None
+    seed: int | None = None
+    name: str | None = None
+    options: Mapping[str, Any] | None = None
+    scoring: Any = None
+    cv: Any = None
+    refit: Any = True
+    verbose: int = 0
+    error_score: Any = np.nan
+    return_train_score: bool = False
+    param_grid: Any = None
+    param_distributions: Any = None
+    n_iter: int | None = None
+    n_jobs: int | None = None
+    random_state: Any = None
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
-        """`params` reach the estimator, the splitter and the scorers as in GridSearchCV."""
-        self._validate_params()
-        scorers, refit_metric = self._get_scorers()
+        """Searches. `params` reach the estimator, splitter and scorers as in GridSearchCV."""
+        scorers, routed = sklearn_private.scorer_and_routes(self, X, params)
         X, y = indexable(X, y)
-        routed = self._get_routed_params_for_fit(_check_method_params(X, params=params))
         splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
         splits = list(splitter.split(X, y, **routed.splitter.split))
         if not splits:
@@ -114,14 +91,13 @@ class FlowSearchCV(BaseSearchCV):  # type: ignore[misc]
             metric=next(named, "score"),
             arguments=arguments,
         )
-        outcomes = self._tabulate(self._search(validation), validation)
-        self.multimetric_ = isinstance(scores := outcomes[0]["test_scores"], dict)
-        if callable(self.scoring) and self.multimetric_:
-            self._check_refit_for_multimetric(scores)
-            refit_metric = self.refit
-        self.scorer_ = getattr(scorers, "_scorers", scorers)
+        scores = self._tabulate(self._search(validation), validation)[0]["test_scores"]
+        self.multimetric_ = isinstance(scores, dict)
+        if self.multimetric_:
+            sklearn_private.check_refit(self, scores)
+        self.scorer_ = sklearn_private.unwrap_scorers(scorers)
         if self.refit or not self.multimetric_:
-            self._choose_best(refit_metric if self.multimetric_ else "score")
+            self._choose_best(self.refit if self.multimetric_ else "score")
         if self.refit:
             self._refit(X, y, routed.estimator.fit)
         return self
@@ -196,36 +172,26 @@ class FlowSearchCV(BaseSearchCV):  # type: ignore[misc]
                 fit_fold(validation, params, fold)
 
     def _tabulate(self, candidates: list[dict[str, Any]], validation: CrossValidation) -> list[Any]:
-        """Sets `cv_results_`, and returns every fold's outcome."""
-        keys = [
-            "test_scores",
-            "fit_time",
-            "score_time",
-            *["train_scores"] * self.return_train_score,
-        ]
-        outcomes = []
-        for candidate in candidates:
-            for fold in range(validation.folds):
-                found = candidate["folds"].get(str(fold), dict.fromkeys(keys, math.nan))
-                outcomes.append({**found, "fit_error": None})
+        """Sets `cv_results_`, and returns the scores and times of every fit."""
+        score_keys = ["test_scores", "train_scores"] if self.return_train_score else ["test_scores"]
+        unreached = dict.fromkeys([*score_keys, "fit_time", "score_time"], math.nan)
+        folds = [str(fold) for fold in range(validation.folds)]
+        fits = [dict(each["folds"].get(fold, unreached)) for each in candidates for fold in folds]
         # A fit that failed or never ran has one number, where the others have one per scorer.
-        names = next(
-            (o["test_scores"] for o in outcomes if isinstance(o["test_scores"], dict)), None
-        )
-        for outcome in outcomes if names else ():
-            for key in ("test_scores", "train_scores"):
-                if isinstance(outcome.get(key), float):
-                    outcome[key] = dict.fromkeys(names or (), outcome[key])
+        names = next((f["test_scores"] for f in fits if isinstance(f["test_scores"], dict)), ())
+        for fit, key in product(fits, score_keys):
+            if names and isinstance(fit[key], float):
+                fit[key] = dict.fromkeys(names, fit[key])
         more = {key: [each[key] for each in candidates] for key in ("state", "trial")}
         with ignoring_warnings():  # It warns of the folds that pruned trials never reached.
-            self.cv_results_ = self._format_results(
-                [each["params"] for each in candidates], validation.folds, outcomes, more
+            self.cv_results_ = sklearn_private.format_results(
+                self, [each["params"] for each in candidates], validation.folds, fits, more
             )
-        return outcomes
+        return fits
 
     def _choose_best(self, metric: str) -> None:
         results = self.cv_results_
-        self.best_index_ = self._select_best_index(self.refit, metric, results)
+        self.best_index_ = sklearn_private.select_best_index(self.refit, metric, results)
         if not callable(self.refit):
             if needs_of(self.strategy).repeated_folds:  # Its winner is chosen on more than these.
                 self.best_index_ = list(results["trial"]).index(self.result_.best_trial)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from prefect_hpo.data.prepared import check_table, split_table
-from prefect_hpo.data.quick_scores import QUICK_FORMULAS, _area_under_curve
+from prefect_hpo.data.scoring import QUICK_FORMULAS, _area_under_curve
 from prefect_hpo.study.schema import Study
 from prefect_hpo.training.fitting import TrainingRows
 

@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.data.reading import describe, has_inline_secret, read_table
-from prefect_hpo.study.sources import SqlSource
+from prefect_hpo.data.reading import read_table
+from prefect_hpo.study.sources import SqlSource, describe, has_inline_secret
 
 PASSWORD = "hunter2/@?"
 

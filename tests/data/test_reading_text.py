@@ -12,7 +12,7 @@ from pandas.testing import assert_frame_equal
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.reading import read_table
-from prefect_hpo.data.tables import quick
+from prefect_hpo.data.tables import parsing
 from prefect_hpo.study.sources import ReadOptions
 
 CLEAN = """\
@@ -264,6 +264,6 @@ def test_short_cuts_do_not_change_the_result(read, cells):
 
     with_short_cuts = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(quick, "plain_numbers", lambda *_: None)
-        patch.setattr(quick, "iso_dates", lambda *_: None)
+        patch.setattr(parsing, "plain_numbers", lambda *_: None)
+        patch.setattr(parsing, "iso_dates", lambda *_: None)
         assert outcome() == with_short_cuts

@@ -59,10 +59,7 @@ def test_without_jax_the_extra_is_named(monkeypatch):
 
 
 def test_only_workers_import_jax():
-    script = (
-        "import sys; sys.modules['jax'] = None;"
-        "from prefect_hpo.training.gradient import function_work, table_work"
-    )
+    script = "import sys; sys.modules['jax'] = None;from prefect_hpo.training.gradient import work"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 

@@ -8,8 +8,7 @@ from scipy.optimize import approx_fprime, minimize
 
 from prefect_hpo import Bilevel, InputError
 from prefect_hpo.study.descent import DescentSettings
-from prefect_hpo.training.gradient.descent import Descent
-from prefect_hpo.training.gradient.hypergradient import Hypergradient
+from prefect_hpo.training.gradient.descent import Descent, Hypergradient
 from prefect_hpo.training.gradient.runtime import jax, jnp
 
 RNG = np.random.default_rng(0)

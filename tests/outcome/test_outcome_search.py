@@ -23,7 +23,7 @@ from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.outcome import load_outcome
 from prefect_hpo.training.outcome.features import Features
 from prefect_hpo.training.outcome.landscape import Landscape
-from prefect_hpo.training.outcome.real_rows import RealRows
+from prefect_hpo.training.outcome.work import RealRows
 
 RNG = np.random.default_rng(0)
 SQUARE = pd.DataFrame(RNG.uniform(0, 10, (200, 2)), columns=["x", "y"])

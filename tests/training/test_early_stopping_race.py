@@ -25,10 +25,9 @@ from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.presets import PRESETS
 from prefect_hpo.study.schema import Study
 from prefect_hpo.training import guidance as guidance_module
-from prefect_hpo.training.counts import is_over
 from prefect_hpo.training.fitting import TrainingRows, batch_size
-from prefect_hpo.training.guidance import prepare_races
-from prefect_hpo.training.prior import read_prior
+from prefect_hpo.training.guidance import prepare_races, read_prior
+from prefect_hpo.training.race_work import is_over
 from prefect_hpo.training.table_work import TableWork
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -191,30 +190,30 @@ def test_a_forest_keeps_more_trees_where_a_class_without_votes_costs_dearly(metr
 
 @pytest.mark.parametrize("task", ["binary", "regression"])
 @pytest.mark.parametrize("model", sorted(PRESETS.keys() - {"linear", "knn"}))
-def test_the_shipped_priors_span_their_preset(model, task):
+def test_the_shipped_prior_spans_its_preset(model, task):
     table, _, guidance = prepared(model, task)
-    space, (adapted,) = table.models.space, guidance.priors
-    assert all(space.contains(each) for each in adapted.configurations)
-    assert np.shape(adapted.losses)[1] == len(adapted.configurations) == len(adapted.log_costs)
-    spans = np.ptp([space.to_unit(each) for each in adapted.configurations], axis=0)
+    space, (prior,) = table.models.space, guidance.priors
+    assert all(space.contains(each) for each in prior.configurations)
+    assert np.shape(prior.losses)[1] == len(prior.configurations) == len(prior.log_costs)
+    spans = np.ptp([space.to_unit(each) for each in prior.configurations], axis=0)
     assert sum(spans > 0.4) >= len(space.free) - 1 - (model == "lightgbm")
 
 
-def test_priors_follow_a_model_into_a_pipeline_unless_they_know_none_of_its_space():
+def test_a_prior_follows_a_model_into_a_pipeline_unless_it_knows_none_of_its_space():
     model = make_pipeline(StandardScaler(), HistGradientBoostingClassifier())
     rate, depth = (f"histgradientboostingclassifier__{n}" for n in ("learning_rate", "max_depth"))
     depths = {"low": 2, "high": 8}
-    (adapted,) = prepared(model, space={rate: RATE, depth: depths})[2].priors
-    assert len({each[rate] for each in adapted.configurations}) > 10
+    (prior,) = prepared(model, space={rate: RATE, depth: depths})[2].priors
+    assert len({each[rate] for each in prior.configurations}) > 10
     assert not prepared(model, space={depth: depths})[2].priors
 
 
-def test_priors_move_to_the_nearest_of_a_list_and_keep_out_of_a_far_space():
+def test_a_prior_moves_to_the_nearest_of_a_list_and_keeps_out_of_a_far_space():
     space = {"C": [0.01, 0.1, 1, 10, 100, 1000], "gamma": ["scale", 0.001, 0.01, 0.1, 1.0]}
-    (adapted,) = prepared("svm", space=space)[2].priors
-    prior = read_prior("svm")
-    assert adapted.losses == prior["losses"]
-    for own, learned in zip(adapted.configurations, prior["configurations"], strict=True):
+    (prior,) = prepared("svm", space=space)[2].priors
+    shipped = read_prior("svm")
+    assert prior.losses == shipped["losses"]
+    for own, learned in zip(prior.configurations, shipped["configurations"], strict=True):
         assert abs(np.log10(own["C"] / learned["C"])) <= 0.5
         assert abs(np.log10(own["gamma"] * 6 / learned["gamma"])) <= 0.5
     assert not prepared("svm", space={"C": {"low": 1e4, "high": 1e8, "log": True}})[2].priors

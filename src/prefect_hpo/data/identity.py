@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.columns import as_text, conform, describe, find_column
 from prefect_hpo.study.schema import DataSpec
 
+Hashes = NDArray[np.uint64]
 _GAP = np.uint64(0x9E3779B97F4A7C15)
 _LARGEST_EXACT_WHOLE = 2**53
 _DECIMAL = r"-?[0-9]+\.[0-9]+(e-[0-9]+)?|-?[0-9]e-[0-9]+"
@@ -21,14 +23,14 @@ _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9:.+Z-]+)?"
 _FLAGS = {"true": "1", "false": "0"}
 
 
-def mix(values: Any) -> Any:
+def mix(values: Hashes) -> Hashes:
     """SplitMix64's finaliser, written out so that no library upgrade can change a hash."""
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return values ^ (values >> np.uint64(31))
 
 
-def hash_rows(rows: pd.DataFrame) -> Any:
+def hash_rows(rows: pd.DataFrame) -> Hashes:
     hashes = np.zeros(len(rows), dtype=np.uint64)
     for name in rows.columns:
         hashes = mix(hashes + _GAP + _canonical(rows[name]))
@@ -61,7 +63,7 @@ def _number_codes(numbers: Any) -> Any:
 
 
 def _text_codes(texts: pd.Series) -> Any:
-    """One stray word turns a column of numbers or dates into text, and must not rename its rows."""
+    """Codes text as the number or date that it spells, so that one stray word renames no rows."""
     codes = np.array([*map(_text_code, texts)], dtype=np.uint64)
     decimals = texts[texts.str.fullmatch(_DECIMAL)]
     codes[decimals.index] = _number_codes(decimals.astype("float64").to_numpy())
@@ -81,24 +83,20 @@ def _text_code(text: str) -> int:
 def identity_columns(
     table: pd.DataFrame, spec: DataSpec, features: Sequence[str], earlier: Sequence[str] = ()
 ) -> list[str]:
-    """`data.id`; else the columns of the study's earlier searches, while the table has them."""
+    """What names a row: `data.id`, else the `earlier` columns if all remain, else features."""
     if spec.id is not None:
         if table[find_column(spec.id, table.columns)].hasnans:
             raise InputError(f"The id column {spec.id!r} has gaps. Fill them, or remove data.id.")
         return [spec.id]
-    if earlier and has_columns(table, earlier):
+    if earlier and all(find_column(name, table.columns) is not None for name in earlier):
         return list(earlier)
     return sorted(features)
 
 
-def has_columns(table: pd.DataFrame, names: Sequence[str]) -> bool:
-    return all(find_column(name, table.columns) is not None for name in names)
-
-
-def identities(table: pd.DataFrame, names: Sequence[str]) -> Any:
+def identities(table: pd.DataFrame, names: Sequence[str]) -> Hashes:
     return hash_rows(table[[find_column(name, table.columns) for name in names]])
 
 
-def fingerprint(row_hashes: Any) -> str:
+def fingerprint(row_hashes: Hashes) -> str:
     """A digest of all the rows, whatever their order."""
     return blake2b(np.sort(row_hashes).tobytes(), digest_size=16).hexdigest()

@@ -14,12 +14,10 @@ from sklearn.utils.validation import has_fit_parameter
 
 from prefect_hpo.core.dimensions import Choice
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.data.baselines import dummy_predictions
-from prefect_hpo.data.dataset import Dataset, build_dataset, labelled_rows
-from prefect_hpo.data.identity import hash_rows, identities, identity_columns
-from prefect_hpo.data.scoring import Metric, metric_classifies, resolve_metric
+from prefect_hpo.data.dataset import Dataset, Target, build_dataset, labelled_rows
+from prefect_hpo.data.identity import Hashes, hash_rows, identities, identity_columns
+from prefect_hpo.data.scoring import Metric, dummy_predictions, metric_classifies, resolve_metric
 from prefect_hpo.data.splits import Cut, Folds, Rows, split_rows
-from prefect_hpo.data.target import Target
 from prefect_hpo.study.models import ModelChoice, build_models, model_specs, takes_raw_columns
 from prefect_hpo.study.schema import Study
 
@@ -44,12 +42,12 @@ class PreparedTable(CheckedTable):
     """A checked table with its rows' identities, its holdout, its folds and a dummy's scores."""
 
     identity_columns: list[str]
-    identities: Any
+    identities: Hashes
     folds: Folds
     dummy_scores: list[float]
 
     @cached_property
-    def row_hashes(self) -> Any:
+    def row_hashes(self) -> Hashes:
         """A hash of all that the study reads of each row, so that any change to it shows."""
         data = self.dataset
         roles = [data.target.values, data.weights, data.groups, data.times]
@@ -182,7 +180,7 @@ def _implied(models: list[Any], metric: Any) -> bool | None:
 
 
 def _fewest_training_rows(study: Study, dataset: Dataset) -> int:
-    """A safe guess, needed before the folds are cut."""
+    """A safe guess at the smallest fold's training rows, needed before the folds are cut."""
     folds = study.cv if isinstance(study.cv, int) else 5
     return max(len(dataset) // (4 if dataset.times is None else 3 * (folds + 1)), 1)
 

@@ -11,17 +11,13 @@ import pyarrow as pa
 from pandas.api.types import infer_dtype
 
 from prefect_hpo.core.errors import InputError, unknown
-from prefect_hpo.data.tables import dates
+from prefect_hpo.data.tables import parsing
+from prefect_hpo.data.tables.cleaning import blank_out, clean_names, from_arrow, name_key, tidy
 from prefect_hpo.data.tables.conversion import Converter
-from prefect_hpo.data.tables.credentials import Address
-from prefect_hpo.data.tables.fetching import call_function, fetch_files, run_query
+from prefect_hpo.data.tables.fetching import Address, call_function, fetch_files, run_query
 from prefect_hpo.data.tables.formats import Sheet, open_file, refuse_options
-from prefect_hpo.data.tables.spelling import name_key
-from prefect_hpo.data.tables.stored import blank_out, clean_names, from_arrow, tidy
 from prefect_hpo.study.local_code import LocalCode
-from prefect_hpo.study.sources import ReadOptions, SqlSource, describe, has_inline_secret
-
-__all__ = ["describe", "has_inline_secret", "read_table"]
+from prefect_hpo.study.sources import ReadOptions, SqlSource, describe
 
 KINDS = {**dict.fromkeys("iuf", "numbers"), "b": "booleans", "M": "dates"}
 FUNCTION = re.compile(r"[^\W\d][\w.]*:[^\W\d]\w*")
@@ -104,7 +100,7 @@ def _read_query(
 def _is_untyped(stored: pd.Series, text: pd.Series) -> bool:
     if infer_dtype(stored) != "string":
         return True
-    return bool(text[text != ""].dropna().str.fullmatch(dates.YEAR_FIRST + dates.TIME).all())
+    return bool(text[text != ""].dropna().str.fullmatch(parsing.YEAR_FIRST + parsing.TIME).all())
 
 
 def _combine(

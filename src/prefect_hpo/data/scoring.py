@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import sklearn
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import get_scorer, get_scorer_names, make_scorer
 from sklearn.utils import get_tags
 
 from prefect_hpo.core.errors import unknown
 from prefect_hpo.core.process import ignoring_warnings
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.predictor import Predictor
-from prefect_hpo.data.quick_scores import QUICK_FORMULAS
+from prefect_hpo.data.sklearn_private import response_methods, score_function
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.study.local_code import LocalCode
 
@@ -36,7 +36,7 @@ def resolve_metric(spec: Any, code: LocalCode) -> Any:
 def metric_classifies(spec: Any) -> bool | None:
     """Whether a metric is for classes or for numbers, if that can be told."""
     scorer = get_scorer(spec) if isinstance(spec, str) else spec
-    module = getattr(getattr(scorer, "_score_func", None), "__module__", None) or ""
+    module = getattr(score_function(scorer), "__module__", None) or ""
     return not module.endswith("_regression") if module.startswith("sklearn.") else None
 
 
@@ -47,17 +47,24 @@ class Metric:
         self.dataset = dataset
         self.named = isinstance(spec, str)
         self.scorer = get_scorer(spec)
-        function = getattr(self.scorer, "_score_func", self.scorer)
+        function = score_function(self.scorer) or self.scorer
         self.name: str = spec if self.named else getattr(function, "__name__", "score")
-        methods = getattr(self.scorer, "_response_method", RESPONSES)
-        self.methods: tuple[str, ...] = (methods,) if isinstance(methods, str) else tuple(methods)
+        self.methods = response_methods(self.scorer) or RESPONSES
         target, arguments = dataset.target, inspect.signature(function).parameters
         self.uses_positive = self.named and target.task == "binary" and "pos_label" in arguments
-        self.uses_positive &= not self.name.endswith(("_macro", "_micro", "_weighted"))
-        if self.uses_positive:
-            self.scorer._kwargs["pos_label"] = target.positive
+        self.uses_positive &= not self.name.endswith(("_macro", "_micro", "_weighted", "_samples"))
+        extra: dict[str, Any] = {"pos_label": target.positive} if self.uses_positive else {}
         if spec in _NEED_ALL_LABELS and target.labels is not None:
-            self.scorer._kwargs["labels"] = np.arange(len(target.labels))
+            extra["labels"] = np.arange(len(target.labels))
+        if extra:
+            is_gain = not spec.startswith("neg_")
+            self.scorer = make_scorer(
+                function, response_method=self.methods, greater_is_better=is_gain, **extra
+            )
+
+    def method_of(self, predictor: Predictor) -> str | None:
+        """The method whose output is scored, if the predictor offers any that will do."""
+        return next((each for each in self.methods if predictor.offers(each)), None)
 
     def predictions(self, predictor: Predictor, rows: Rows, encoded: Any = None) -> "Predictions":
         if encoded is None:
@@ -103,9 +110,9 @@ class Predictions:
         """The same as `score`, for scoring many times over: common metrics skip the checks."""
         metric, target = self.metric, self.metric.dataset.target
         formula = QUICK_FORMULAS[target.task].get(metric.name)
-        if formula is None or not metric.named or metric.dataset.weights is not None:
+        method = metric.method_of(self.predictor)
+        if not (formula and method and metric.named) or metric.dataset.weights is not None:
             return self.score(sample)
-        method = next(each for each in metric.methods if self.predictor.offers(each))
         return float(formula(target.values[self.rows[sample]], self.output(method)[sample]))
 
 
@@ -143,3 +150,59 @@ class _Replay:
 
         respond.__name__ = name
         return respond
+
+
+def dummy_predictions(metric: Metric, train: Rows, scored: Rows) -> Predictions:
+    """A baseline from `train`: its class frequencies, or the better of its mean and median."""
+    data, target = metric.dataset, metric.dataset.target
+    weights = None if data.weights is None else data.weights[train]
+    truth = target.values[train]
+
+    def predictions(dummy: Any) -> Predictions:
+        dummy.fit(truth, truth, sample_weight=weights)
+        codes = None if target.labels is None else np.unique(truth)
+        predictor = Predictor(data.schema, False, None, dummy, target.labels, codes, coded=False)
+        if codes is not None:
+            dummy.classes_ = target.labels[codes]
+        return metric.predictions(predictor, scored, encoded=scored)
+
+    if target.labels is not None:
+        return predictions(DummyClassifier(strategy="prior"))
+    constants = [predictions(DummyRegressor(strategy=each)) for each in ("mean", "median")]
+    return max(constants, key=Predictions.score)
+
+
+def _area_under_curve(truth: Any, scores: Any) -> float:
+    positive, scores = truth == 1, scores.reshape(len(truth), -1)[:, -1]
+    negatives = np.sort(scores[~positive])
+    if np.isnan(scores).any() or len(negatives) in (0, len(truth)):
+        return np.nan
+    below = sum(negatives.searchsorted(scores[positive], side).sum() for side in ("left", "right"))
+    return float(below / (2 * len(negatives) * positive.sum()))
+
+
+def _log_likelihood(truth: Any, chances: Any) -> float:
+    least = np.finfo(chances.dtype).eps
+    return float(np.log(chances[np.arange(len(truth)), truth].clip(least, 1 - least)).mean())
+
+
+def _explained(truth: Any, guess: Any) -> float:
+    if len(truth) < 2:
+        return np.nan
+    error, spread = np.mean((guess - truth) ** 2), truth.var()
+    return float(1 - error / spread if spread else error == 0)
+
+
+_ANY_CLASSES = {"accuracy": lambda t, g: np.mean(t == g), "neg_log_loss": _log_likelihood}
+# Common scorers without scikit-learn's input checks, which cost ten times their arithmetic, for
+# each look at a learning curve and each resample of a holdout.
+QUICK_FORMULAS: dict[str, dict[str, Callable[[Any, Any], Any]]] = {
+    "binary": {**_ANY_CLASSES, "roc_auc": _area_under_curve},
+    "multiclass": _ANY_CLASSES,
+    "regression": {
+        "neg_root_mean_squared_error": lambda t, g: -np.sqrt(np.mean((g - t) ** 2)),
+        "neg_mean_squared_error": lambda t, g: -np.mean((g - t) ** 2),
+        "neg_mean_absolute_error": lambda t, g: -np.mean(np.abs(g - t)),
+        "r2": _explained,
+    },
+}

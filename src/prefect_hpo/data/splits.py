@@ -1,15 +1,17 @@
 """Sets the holdout aside and cuts the other rows into folds. All results are row positions."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.dataset import Dataset
-from prefect_hpo.data.identity import mix
+from prefect_hpo.data.identity import Hashes, mix
 from prefect_hpo.study.durations import to_seconds
 from prefect_hpo.study.schema import Study
 
@@ -18,21 +20,23 @@ COMMON_ROW_SHARE = 0.01
 COMMON_ROW_COUNT = 10
 LEAST_FOLD_ROWS = 2
 
-Rows = Any
+Rows = NDArray[np.intp]
 Cut = tuple[Rows, Rows]
 
 
 @dataclass(frozen=True)
 class Split:
-    """`units` holds, for every row, a hash that it shares with the rows it must stay with."""
+    """The search rows and the holdout. Rows that must stay together share a hash in `units`."""
 
     search: Rows
     holdout: Rows
-    units: Any
+    units: Hashes
     gap: float = 0.0
 
 
-def split_rows(dataset: Dataset, identities: Any, study: Study, given: Cut | None = None) -> Split:
+def split_rows(
+    dataset: Dataset, identities: Hashes, study: Study, given: Cut | None = None
+) -> Split:
     """The search rows and the holdout. An inner search is `given` both, by its outer fold."""
     units = _units(dataset, identities)
     rows = np.arange(len(dataset))
@@ -65,7 +69,7 @@ def _gap(span: float | str, dataset: Dataset) -> float:
     return to_seconds(span)
 
 
-def _units(dataset: Dataset, identities: Any) -> Any:
+def _units(dataset: Dataset, identities: Hashes) -> Any:
     if dataset.groups is not None:
         return dataset.groups
     # Repeats of a row stay together, unless they are so common that one side would lack a whole
@@ -79,7 +83,7 @@ def _units(dataset: Dataset, identities: Any) -> Any:
     return units
 
 
-def _held_by_hash(dataset: Dataset, units: Any, share: float) -> Any:
+def _held_by_hash(dataset: Dataset, units: Hashes, share: float) -> Any:
     distinct, inverse = np.unique(units, return_inverse=True)
     held = distinct / 2.0**64 < share
     rarities = _rarities(dataset, np.arange(len(dataset)))
@@ -88,7 +92,8 @@ def _held_by_hash(dataset: Dataset, units: Any, share: float) -> Any:
         with_class = held[np.unique(inverse[rarities == stratum])]
         if abs(with_class.mean() - share) > min(share, 1 - share) / 2:
             # Chance was unfair to a small class: hold out its share, lowest hashes first.
-            count = int((members := strata == stratum).sum())
+            members = strata == stratum
+            count = int(members.sum())
             held[members] = np.arange(count) < min(round(share * count), count - 1)
     return held[inverse]
 
@@ -106,12 +111,12 @@ def _unit_classes(rarities: Any, inverse: Any) -> Any:
     return pd.Series(rarities).groupby(inverse).min().to_numpy()
 
 
-def _past(dataset: Dataset, units: Any, rows: Rows, scored: Rows, gap: float) -> Rows:
+def _past(dataset: Dataset, units: Hashes, rows: Rows, scored: Rows, gap: float) -> Rows:
     """Those of `rows` that a model scored on `scored` may train on."""
     if not len(scored):
         return scored
     earlier = rows[dataset.times[rows] < dataset.times[scored].min() - gap]
-    return earlier[~np.isin(units[earlier], units[scored])]
+    return np.asarray(earlier[~np.isin(units[earlier], units[scored])])
 
 
 class Folds:
@@ -137,7 +142,7 @@ class Folds:
             if len(train) < LEAST_FOLD_ROWS or not len(scored):
                 raise self._too_few(cv)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Cut]:
         return (self[index] for index in range(self.count))
 
     def __getitem__(self, index: int) -> Cut:

@@ -10,7 +10,7 @@ _FORMULA = r"^(?=[=@\t\r]|[+-](?![\d.]*$))"
 
 
 def write_csv(table: pd.DataFrame, destination: Path | TextIO) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Writes CSV, with an apostrophe before text that a spreadsheet would run as a formula."""
     guarded = table.replace(_FORMULA, "'", regex=True)
     names = pd.Series(table.columns, dtype=object).replace(_FORMULA, "'", regex=True)
     guarded.to_csv(destination, index=False, header=list(names), lineterminator="\n")

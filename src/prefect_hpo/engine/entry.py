@@ -11,7 +11,7 @@ from typing import cast
 from prefect_hpo.core.errors import InputError, SearchError
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.core.text import escape
-from prefect_hpo.data.tables.credentials import redact
+from prefect_hpo.data.tables.fetching import redact
 from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.orchestrator import Orchestrator
 from prefect_hpo.engine.plan import Plan

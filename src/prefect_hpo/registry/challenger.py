@@ -9,10 +9,9 @@ import numpy as np
 from scipy import stats
 
 from prefect_hpo.core.errors import SearchError
-from prefect_hpo.data.baselines import dummy_predictions
 from prefect_hpo.data.predictor import Predictor
 from prefect_hpo.data.prepared import PreparedTable
-from prefect_hpo.data.scoring import Metric, Predictions
+from prefect_hpo.data.scoring import Metric, Predictions, dummy_predictions
 from prefect_hpo.data.splits import Split
 from prefect_hpo.registry.bootstrap import Bootstrap, Estimate, independent_units
 from prefect_hpo.registry.champion import load_champion, pair_models

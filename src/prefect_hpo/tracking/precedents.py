@@ -16,8 +16,7 @@ from prefect_hpo.core.problem import Precedent
 from prefect_hpo.core.space import Space
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.data.reading import read_table
-from prefect_hpo.data.tables.credentials import Address
-from prefect_hpo.data.tables.fetching import database_url
+from prefect_hpo.data.tables.fetching import Address, database_url
 from prefect_hpo.study.sources import Direction, PrecedentSource
 from prefect_hpo.tracking.store import all_runs
 

@@ -6,10 +6,10 @@ from statistics import fmean
 from typing import Any
 
 from sklearn.base import clone
-from sklearn.model_selection._validation import _fit_and_score
 
 from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.space import Params, Space
+from prefect_hpo.data.sklearn_private import fit_and_score
 from prefect_hpo.study.schema import CrossValidation
 
 BRANCH = "subspace"
@@ -19,7 +19,7 @@ _KEPT = ("test_scores", "train_scores", "fit_time", "score_time")
 def fit_fold(validation: CrossValidation, params: dict[str, Any], fold: int) -> dict[str, Any]:
     """One fit and its scores, by the function that GridSearchCV uses."""
     train, test = validation.splits[fold % len(validation.splits)]
-    scores: dict[str, Any] = _fit_and_score(
+    scores: dict[str, Any] = fit_and_score(
         clone(validation.estimator),
         validation.x,
         validation.y,
@@ -35,7 +35,7 @@ def fit_fold(validation: CrossValidation, params: dict[str, Any], fold: int) -> 
 
 @dataclass
 class EstimatorWork(Work):
-    """With `by_folds`, a job's budget is its number of folds. A checkpoint holds their outcomes."""
+    """Cross-validates an estimator. With `by_folds`, a job's budget is its number of folds."""
 
     validation: CrossValidation
     space: Space
@@ -43,15 +43,15 @@ class EstimatorWork(Work):
 
     def run(self, job: Job, checkpoint: Any) -> tuple[Result, Any]:
         folds = job.folds or range(job.budget if self.by_folds else self.validation.folds)
-        outcomes, bars = dict(checkpoint or {}), iter(job.bars)
+        fits, bars = dict(checkpoint or {}), iter(job.bars)
         for fold in folds:
-            if fold not in outcomes:
-                outcomes[fold] = fit_fold(self.validation, self.own_params(job.params, 0), fold)
-            result = self._result({each: outcomes[each] for each in folds if each in outcomes})
+            if fold not in fits:
+                fits[fold] = fit_fold(self.validation, self.own_params(job.params, 0), fold)
+            result = self._result({each: fits[each] for each in folds if each in fits})
             bar = next(bars, None)
             if fold != folds[-1] and bar is not None and (result.loss or 0.0) > bar:
                 return replace(result, lost=result.error is None), None
-        return result, outcomes if self.by_folds else None
+        return result, fits if self.by_folds else None
 
     def own_params(self, params: Params, budget: int) -> dict[str, Any]:
         """The arguments for `set_params`. In a list of spaces, names end in their space's index."""
@@ -60,21 +60,21 @@ class EstimatorWork(Work):
             return resolved
         return {name.rpartition(" ")[0]: each for name, each in resolved.items() if name != BRANCH}
 
-    def _score(self, outcome: dict[str, Any]) -> float:
-        scores = outcome["test_scores"]
+    def _score(self, fit: dict[str, Any]) -> float:
+        scores = fit["test_scores"]
         if not isinstance(scores, dict):
             return float(scores)
         return float(scores.get(self.validation.metric, next(iter(scores.values()))))
 
-    def _result(self, outcomes: dict[int, dict[str, Any]]) -> Result:
+    def _result(self, fits: dict[int, dict[str, Any]]) -> Result:
         details = {
-            str(fold): {key: _plain(outcome[key]) for key in _KEPT if key in outcome}
-            for fold, outcome in outcomes.items()
+            str(fold): {key: _plain(fit[key]) for key in _KEPT if key in fit}
+            for fold, fit in fits.items()
         }
-        losses = tuple(-self._score(outcome) for outcome in outcomes.values())
+        losses = tuple(-self._score(fit) for fit in fits.values())
         if all(map(math.isfinite, losses)):
             return Result(fmean(losses), losses, details=details)
-        trace = next((each["fit_error"] for each in outcomes.values() if each["fit_error"]), None)
+        trace = next((each["fit_error"] for each in fits.values() if each["fit_error"]), None)
         cause = trace.strip().rpartition("\n  ")[2].partition("\n")[2] if trace else ""
         error = f"{cause}\n\n{trace}" if trace else "The score is not a finite number."
         return Result(error=error, details=details)

@@ -1,4 +1,4 @@
-"""Fits one configuration on some rows, from nothing or from an earlier fit."""
+"""Encodes some rows and fits one configuration on them, from nothing or from an earlier fit."""
 
 from copy import copy
 from dataclasses import dataclass, replace
@@ -6,20 +6,27 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+import pandas as pd
+from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.pipeline import Pipeline
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.sklearn_private import forget_optimizer
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.study.models import Model
-from prefect_hpo.training.encoding import make_encoder, text_columns
-from prefect_hpo.training.growth import Growth, grow, library_of
+from prefect_hpo.study.presets import Encoding
+from prefect_hpo.training.resources import Growth, final_step, library_of
 from prefect_hpo.training.watching import Watch, Watcher
 
 CALIBRATION_FOLDS = 3
 USUAL_BATCH = 200
+MOST_NATIVE_CATEGORIES = 250
+MOST_ONE_HOT_CATEGORIES = 50
 
 
 @dataclass
@@ -39,11 +46,12 @@ class TrainingRows:
         target = dataset.target
         self.blank = Predictor(dataset.schema, model.encoding == "raw", labels=target.labels)
         self.x = self.blank.inputs(dataset.features.iloc[rows])
-        self._categories = list(range(len(text_columns(self.x))))
+        texts = [name for name, dtype in self.x.dtypes.items() if dtype.kind != "f"]
+        self._categories = list(range(len(texts)))
         # Boosting libraries refuse many column names; a user's own class may rely on them.
         keeps_names = model.preset is None and not library_of(model.estimator)
-        self.blank.encoder = make_encoder(model.encoding, self.x, keeps_names=keeps_names)
-        if self.blank.encoder is not None:
+        if model.encoding != "raw":
+            self.blank.encoder = _encoder(model.encoding, self.x, texts, keeps_names)
             self.x = self.blank.encoder.fit_transform(self.x)
         self.weights = None if dataset.weights is None else dataset.weights[rows]
         self.y = target.values[rows]
@@ -66,7 +74,7 @@ class TrainingRows:
         predictor.estimator.set_params(**clone(params, safe=False))
         return predictor
 
-    def _weighting(self, estimator: Any) -> dict[str, Any]:
+    def _weighting(self, estimator: BaseEstimator) -> dict[str, Any]:
         if self.weights is None:
             return {}
         prefix = ""
@@ -82,26 +90,37 @@ class TrainingRows:
     def grow(self, params: dict[str, Any], growth: Growth, total: int, earlier: Fit | None) -> Fit:
         """Train up to `total` iterations. An `earlier` fit is continued in place."""
         fit = earlier or Fit(self.unfitted(params), params)
-        whole, x = fit.predictor.estimator, self.x
+        whole, done = fit.predictor.estimator, fit.iterations
         if changed := {k: v for k, v in params.items() if repr(v) != repr(fit.params.get(k))}:
             whole.set_params(**changed)
-            # A network keeps its old learning rate until its optimiser is made again.
-            vars(final_step(whole)).pop("_optimizer", None)
-        if type(whole) is Pipeline and len(whole) > 1:
-            head = whole[:-1]
+            forget_optimizer(final_step(whole))
+        x = self.x
+        if (head := _head(whole)) is not None:
             x = head.transform(x) if earlier else head.fit_transform(x, self.y)
             whole.steps[:-1] = head.steps
-        arguments = self._weighting(final_step(whole))
-        if self.blank.labels is not None:
-            arguments["classes"] = np.unique(self.y)
-        grow(growth, final_step(whole), fit.iterations, total, x, self.y, **arguments)
+        estimator = final_step(whole)
+        arguments = self._weighting(estimator)
+        if growth.style == "epochs":
+            if self.blank.labels is not None:
+                arguments["classes"] = np.unique(self.y)
+            for _ in range(total - done):
+                estimator.partial_fit(x, self.y, **arguments)
+            return Fit(fit.predictor, params, total)
+        if growth.style != "booster":
+            estimator.set_params(warm_start=True)
+        elif done and library_of(estimator) == "lightgbm":
+            arguments["init_model"] = estimator.booster_
+        elif done:
+            arguments["xgb_model"] = estimator.get_booster()
+        parameter = str(growth.parameter).rpartition("__")[2]
+        estimator.set_params(**{parameter: total if growth.style == "total" else total - done})
+        estimator.fit(x, self.y, **arguments)
         return Fit(fit.predictor, params, total)
 
     def watch(self, predictor: Predictor, watcher: Watcher, watch: Watch) -> None:
         """Fit under a watch. Its rows have yet to pass through a Pipeline's earlier steps."""
         whole, x = predictor.estimator, self.x
-        if type(whole) is Pipeline and len(whole) > 1:
-            head = whole[:-1]
+        if (head := _head(whole)) is not None:
             x = head.fit_transform(x, self.y)
             watch = replace(watch, rows=head.transform(watch.rows))
         watcher(final_step(whole), x, self.y, watch, **self._weighting(final_step(whole)))
@@ -121,6 +140,11 @@ class TrainingRows:
         predictor.calibrated = calibrated.fit(self.x, self.y, sample_weight=self.weights)
 
 
+def _head(estimator: BaseEstimator) -> Pipeline | None:
+    """A Pipeline's steps before its last, if it has any."""
+    return estimator[:-1] if type(estimator) is Pipeline and len(estimator) > 1 else None
+
+
 def batch_size(rows: int) -> int:
     """The usual size, or the next that leaves a last batch at least half full.
 
@@ -130,5 +154,30 @@ def batch_size(rows: int) -> int:
     return next(n for n in count(min(USUAL_BATCH, rows)) if not 0 < rows % n < n / 2)
 
 
-def final_step(estimator: Any) -> Any:
-    return estimator[-1] if type(estimator) is Pipeline else estimator
+def _encoder(
+    encoding: Encoding, inputs: pd.DataFrame, texts: list[str], keeps_names: bool
+) -> ColumnTransformer:
+    """The unfitted preprocessing in front of an estimator. It puts the categories first."""
+    categories: Any = OneHotEncoder(
+        handle_unknown="infrequent_if_exist",
+        max_categories=MOST_ONE_HOT_CATEGORIES,
+        sparse_output=False,
+    )
+    if encoding == "native":
+        categories = OrdinalEncoder(
+            handle_unknown="use_encoded_value",
+            unknown_value=np.nan,
+            max_categories=MOST_NATIVE_CATEGORIES,
+        )
+    numbers: Any = "passthrough"
+    if encoding in ("filled", "scaled"):
+        numbers = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+    if encoding == "scaled":
+        numbers = make_pipeline(numbers, StandardScaler())
+    # A column that is empty in these rows teaches nothing, and some estimators refuse it.
+    filled = [name for name in inputs.columns if name not in texts and inputs[name].notna().any()]
+    encoder = ColumnTransformer(
+        [("categories", categories, texts), ("numbers", numbers, filled)],
+        verbose_feature_names_out=False,
+    )
+    return encoder.set_output(transform="pandas" if keeps_names else "default")

@@ -18,6 +18,8 @@ def arguments_taken(objective: Callable[..., Any]) -> set[str]:
 
 
 class FunctionWork(Work):
+    """Calls the objective once for each of a job's folds, and averages its values."""
+
     def __init__(self, objective: Callable[..., Any], space: Space) -> None:
         self.objective = objective
         self.space = space

@@ -1,22 +1,107 @@
-"""Jobs that take a trial through samples of rows and then the folds, for as long as it keeps up."""
+"""Jobs that take a trial through samples of rows and then the folds, for as long as it keeps up.
 
-from collections.abc import Callable
+A model's best iteration count is read from one fit on each fold, so that it is not searched.
+"""
+
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any
 
+import numpy as np
+
+from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.data.predictor import Predictor
 from prefect_hpo.data.scoring import Metric, Predictions
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.study.models import Model
-from prefect_hpo.training.counts import Counting, Curve, best_count, is_over, mean_curve
+from prefect_hpo.training.fitting import USUAL_BATCH
+from prefect_hpo.training.resources import final_step, growth_of
 from prefect_hpo.training.table_work import TableWork, over_folds
-from prefect_hpo.training.watching import Respond, Watch
+from prefect_hpo.training.watching import Respond, Watch, Watcher, watcher_of
+
+STEP = 1.25
+PATIENCE = 1.3
+LEAST_PATIENCE = 10
+# On a small table an epoch is one step of the optimiser. A score after ten steps is luck, which
+# the final fit does not repeat.
+LEAST_STEPS = 30
+SLOPE_SPAN = 1.5
+
+Curve = dict[int, float]
+
+
+@dataclass(frozen=True)
+class Counting:
+    """The iteration counts to score folds at. The final fit takes the best, or `final` if set."""
+
+    parameter: str
+    counts: tuple[int, ...]
+    watcher: Watcher | None = None
+    final: int | None = None
+
+
+def counting_of(model: Model, rows: int, fold_rows: int, metric: str) -> Counting | None:
+    """How a model's count is settled, or `None` if it is fixed or has to be searched."""
+    growth = growth_of(model.estimator)
+    if growth is None or growth.parameter is None:
+        return None
+    parameter = growth.parameter
+    space, prefix = model.space, parameter[: -len(parameter.rpartition("__")[2])]
+    searched = space.dimensions.get(parameter)
+    if not isinstance(searched, Range) or not searched.integer or searched.size == 1:
+        return None
+    conditions = space.conditions
+    if conditions[parameter] or any(parameter in each for each in conditions.values()):
+        return None
+    # In a finite space, two trials could differ in nothing but the count that they both ignore.
+    if prefix[:-2] in space.dimensions or math.isfinite(space.without(parameter).size):
+        return None
+    low, high = int(searched.low), int(searched.snap(searched.high))
+    if model.has_default_space and model.preset and model.preset.averages:
+        # Half the trees rank configurations as well, unless a class with no vote costs dearly.
+        return Counting(parameter, (low if "log_loss" in metric else low // 2,), final=high)
+    own = [name.removeprefix(prefix) for name in space.dimensions if name.startswith(prefix)]
+    if (watcher := watcher_of(final_step(model.estimator), rows, own)) is None:
+        return None
+    if growth.style == "epochs":
+        epochs = math.ceil(LEAST_STEPS / math.ceil(fold_rows / USUAL_BATCH))
+        low = max(low, int(searched.snap(min(epochs, high // 2))))
+    ladder = np.geomspace(low, high, math.ceil(math.log(high / low, STEP)) + 1)
+    rounded = (count if count < 10 else 5 * round(count / 5) for count in ladder)
+    counts = {low, high, *(int(searched.snap(count)) for count in rounded)}
+    return Counting(parameter, tuple(sorted(counts)), watcher)
+
+
+def mean_curve(curves: Sequence[Curve]) -> Curve:
+    """The mean loss at the counts of the last curve, which all the others have reached."""
+    return {count: fmean(each[count] for each in curves) for count in curves[-1]}
+
+
+def best_count(curve: Curve) -> int:
+    return min(curve, key=lambda count: (math.isnan(curve[count]), curve[count]))
+
+
+def is_over(curve: Curve, most: int, bar: float | None) -> bool:
+    """Whether the loss has stopped falling, or at its pace stays above `bar` up to `most`."""
+    latest, best = max(curve), best_count(curve)
+    if latest >= PATIENCE * best + LEAST_PATIENCE:
+        return True
+    earlier = [count for count in curve if count * SLOPE_SPAN <= latest]
+    if bar is None or not earlier or curve[best] <= bar:
+        return False
+    slope = (curve[earlier[-1]] - curve[latest]) / math.log(latest / earlier[-1])
+    return curve[latest] - slope * math.log(most / latest) > bar
 
 
 @dataclass
 class RaceWork(TableWork):
-    """`countings` is by model name. `screens` are shares of the first fold's training rows."""
+    """Cross-validation that ends at the first bar that a trial misses.
+
+    `countings` is by model name. `screens` are shares of the first fold's training rows.
+    """
 
     countings: dict[str, Counting] = field(default_factory=dict)
     screens: tuple[float, ...] = ()
@@ -25,13 +110,15 @@ class RaceWork(TableWork):
         bars = iter(job.bars)
         screens: tuple[float, ...] = ()
         for share in self.screens:
-            result = self._merge(job, [self._stage(job, 0, share, [], bar := next(bars, None))])
+            bar = next(bars, None)
+            result = self._merge(job, [self._stage(job, 0, share, [], bar)])
             screens += result.fold_losses
             if _trails(result, bar):
                 return replace(result, fold_losses=(), screens=screens, lost=True), None
         folds: list[Result] = []
         for fold in range(self.folds.count):
-            folds.append(self._stage(job, fold, 1.0, folds, bar := next(bars, None)))
+            bar = next(bars, None)
+            folds.append(self._stage(job, fold, 1.0, folds, bar))
             result = replace(self._merge(job, folds), screens=screens)
             if len(folds) < self.folds.count and _trails(result, bar):
                 return replace(result, lost=True), None
@@ -42,55 +129,32 @@ class RaceWork(TableWork):
     ) -> Result:
         model, params = self.models.pick(job.params)
         if (counting := self.countings.get(model.name)) is None:
-            return self.score_fold(model, params, fold, share, measured=not earlier)
-        counting = counting.including(params[counting.parameter])
-        curves = [dict(each.curve) for each in earlier]
-        counts = list(curves[-1] if curves and counting.watcher else counting.counts)
-        params[counting.parameter] = counts[-1]
+            return self.fit_fold(model, params, fold, share, measured=not earlier)[0]
         if counting.watcher is None:
-            return self.score_fold(model, params, fold, share)
-
-        def stop(curve: Curve) -> bool:
-            return is_over(mean_curve([*curves, curve]), counts[-1], bar)
-
-        return Result(curve=tuple(self.trace(model, params, fold, share, counts, stop).items()))
-
-    def score_fold(
-        self, model: Model, params: dict[str, Any], fold: int, share: float, measured: bool = False
-    ) -> Result:
+            params[counting.parameter] = counting.counts[-1]
+            return self.fit_fold(model, params, fold, share, measured=False)[0]
+        curves = [dict(each.curve) for each in earlier]
+        counts = sorted(curves[-1] if curves else {*counting.counts, params[counting.parameter]})
         training, encoded = self.encode(model, fold, share)
-        return self.assess(training, training.fit(params).predictor, fold, encoded, measured)
-
-    def trace(
-        self,
-        model: Model,
-        params: dict[str, Any],
-        fold: int,
-        share: float,
-        counts: list[int],
-        stop: Callable[[Curve], bool],
-    ) -> Curve:
-        """One fit's loss at each of `counts`, until `stop` ends it."""
-        training, encoded = self.encode(model, fold, share)
-        predictor, watcher = training.unfitted(params), self.countings[model.name].watcher
+        predictor = training.unfitted(params | {counting.parameter: counts[-1]})
         curve: Curve = {}
 
         def look(count: int, respond: Respond) -> bool:
             curve[count] = loss_of(self.metric, predictor, self.folds[fold][1], respond)
-            return stop(curve)
+            return is_over(mean_curve([*curves, curve]), counts[-1], bar)
 
-        assert watcher is not None
-        training.watch(predictor, watcher, Watch(encoded, counts, look))
-        return curve
+        training.watch(predictor, counting.watcher, Watch(encoded, counts, look))
+        return Result(curve=tuple(curve.items()))
 
     def _merge(self, job: Job, folds: list[Result]) -> Result:
-        """Every fold counts at one iteration count. Each at its own best would flatter it."""
+        """The result over the folds at one count. Each fold at its own best would flatter it."""
         model, _ = self.models.pick(job.params)
         if (counting := self.countings.get(model.name)) is None:
             return over_folds(folds)
         if (count := counting.final) is None:
             curves = [dict(each.curve) for each in folds]
-            count = best_count(curve := mean_curve(curves))
+            curve = mean_curve(curves)
+            count = best_count(curve)
             losses = tuple(each[count] for each in curves)
             result = Result(curve[count], losses, curve=tuple(curve.items()))
         else:

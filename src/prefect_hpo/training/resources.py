@@ -1,4 +1,10 @@
-"""Chooses what an early-stopping strategy rations for a table: iterations, rows or folds."""
+"""What an early-stopping strategy rations (iterations, rows or folds), and how iterations grow."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 
 from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.errors import InputError
@@ -6,12 +12,51 @@ from prefect_hpo.core.problem import Needs, Resource, ResourceKind
 from prefect_hpo.data.splits import Folds
 from prefect_hpo.study.models import ModelChoice
 from prefect_hpo.study.schema import Budget
-from prefect_hpo.training.growth import Growth, growth_of
 
 DEFAULT_ITERATIONS = 100
 LEAST_SHARE = 1 / 27
 LEAST_ROWS = 200
 LEAST_ROWS_PER_CLASS = 20
+
+
+@dataclass(frozen=True)
+class Growth:
+    """How an estimator trains for more iterations without starting again.
+
+    `parameter` is the estimator's own name for the count, with any Pipeline prefix.
+    With warm starts the count is a `total` for ensembles and an `increment` for solvers.
+    Growth is `natural` where fewer iterations give a rough version of the same model.
+    """
+
+    parameter: str | None
+    style: Literal["total", "increment", "booster", "epochs"]
+    natural: bool
+
+
+def final_step(estimator: BaseEstimator) -> BaseEstimator:
+    return estimator[-1] if type(estimator) is Pipeline else estimator
+
+
+def library_of(estimator: BaseEstimator) -> str:
+    """The boosting library that an estimator comes from, or "" for any other."""
+    libraries = (kind.__module__.partition(".")[0] for kind in type(estimator).__mro__)
+    return next((each for each in libraries if each in ("lightgbm", "xgboost")), "")
+
+
+def growth_of(estimator: BaseEstimator) -> Growth | None:
+    prefix = f"{estimator.steps[-1][0]}__" if type(estimator) is Pipeline else ""
+    estimator = final_step(estimator)
+    params = estimator.get_params(deep=False)
+    count = next((name for name in ("n_estimators", "max_iter") if name in params), None)
+    parameter = count and prefix + count
+    if count and library_of(estimator):
+        return Growth(parameter, "booster", True)
+    if hasattr(estimator, "partial_fit") and params.get("early_stopping") is not True:
+        return Growth(parameter, "epochs", count is not None)
+    if count and "warm_start" in params:
+        is_ensemble = count == "n_estimators" or hasattr(estimator, "staged_predict")
+        return Growth(parameter, "total" if is_ensemble else "increment", is_ensemble)
+    return None
 
 
 def choose_resource(

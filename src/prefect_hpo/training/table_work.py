@@ -1,32 +1,35 @@
-"""Jobs that fit and score a model on the folds of a table."""
+"""Jobs that fit, score and measure a model on the folds of a table."""
 
-from collections.abc import Sequence
+import timeit
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle
 import numpy as np
+import pandas as pd
 
 from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.problem import Resource
 from prefect_hpo.core.space import Params
 from prefect_hpo.data.predictor import Predictor
-from prefect_hpo.data.scoring import Metric
+from prefect_hpo.data.scoring import Metric, Predictions
 from prefect_hpo.data.splits import Folds, Rows
 from prefect_hpo.study.local_code import carrying_local_modules
 from prefect_hpo.study.models import Model, ModelChoice
-from prefect_hpo.training.curves import iterations_of, staged_losses
 from prefect_hpo.training.fitting import Fit, TrainingRows
-from prefect_hpo.training.growth import Growth
-from prefect_hpo.training.measures import measure
+from prefect_hpo.training.resources import Growth
 
 MOST_CACHED_CELLS = 30_000_000
 REHEARSAL_ROWS = 200
+CURVE_SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
+BATCH_ROWS = 1000
+TIMINGS = 3
 
 
 @dataclass
 class TableWork(Work):
-    """`growth` is set where the resource is iterations."""
+    """Cross-validates a table's models. `growth` is set where the resource is iterations."""
 
     metric: Metric
     folds: Folds
@@ -34,19 +37,23 @@ class TableWork(Work):
     resource: Resource
     growth: Growth | None = None
     measures: tuple[str, ...] = ()
-    _encoded: dict[Any, tuple[TrainingRows, Any]] = field(default_factory=dict)
+    _encoded: dict[tuple[str, int, float], tuple[TrainingRows, Any]] = field(default_factory=dict)
 
     def run(self, job: Job, checkpoint: Any) -> tuple[Result, Any]:
-        """A checkpoint maps each fold to its fit or, where folds are the resource, its result."""
+        """Fits the job's folds. A checkpoint holds their fits or, if rationed, their results."""
         by_folds = self.resource.kind == "folds"
         folds = job.folds or range(job.budget if by_folds else self.folds.count)
+        share = job.budget / self.resource.high if self.resource.kind == "rows" else 1.0
         earlier = checkpoint or {}
         results, fits = {}, {}
         for fold in folds:
             if by_folds and fold in earlier:
                 results[fold] = earlier[fold]
                 continue
-            results[fold], fit = self._run_fold(job, fold, earlier.get(fold), fold == folds[0])
+            model, params = self.models.pick(job.params)
+            results[fold], fit = self.fit_fold(
+                model, params, fold, share, fold == folds[0], job.budget, earlier.get(fold)
+            )
             if self.growth and not job.last:
                 fits[fold] = fit
         return over_folds(list(results.values())), results if by_folds else fits or None
@@ -60,27 +67,26 @@ class TableWork(Work):
         own = self.models.pick(params)[1]
         return {**own, self.count_parameter: budget} if self.count_parameter else own
 
-    def _run_fold(
-        self, job: Job, fold: int, earlier: Fit | None, measured: bool
+    def fit_fold(
+        self,
+        model: Model,
+        params: dict[str, Any],
+        fold: int,
+        share: float,
+        measured: bool,
+        budget: int = 1,
+        earlier: Fit | None = None,
     ) -> tuple[Result, Fit]:
-        model, params = self.models.pick(job.params)
-        share = job.budget / self.resource.high if self.resource.kind == "rows" else 1.0
+        """Trains on a `share` of a fold's training rows, and scores on its other rows."""
         training, encoded = self.encode(model, fold, share)
-        fit = self._train(training, params, job.budget, earlier)
-        return self.assess(training, fit.predictor, fold, encoded, measured), fit
-
-    def assess(
-        self, training: TrainingRows, predictor: Predictor, fold: int, encoded: Any, measured: bool
-    ) -> Result:
-        scored = self.folds[fold][1]
-        if not any(predictor.offers(method) for method in self.metric.methods):
+        fit = self._train(training, params, budget, earlier)
+        predictor, scored = fit.predictor, self.folds[fold][1]
+        if self.metric.method_of(predictor) is None:
             training.add_probabilities(predictor)
         loss = -self.metric.predictions(predictor, scored, encoded).score()
-        curve = {} if self.growth else staged_losses(self.metric, predictor, scored, encoded)
-        if curve:
-            curve[iterations_of(predictor)] = loss
+        curve = {} if self.growth else _staged_curve(self.metric, predictor, scored, encoded, loss)
         measures = self._measure(predictor, scored) if measured else {}
-        return Result(loss, (loss,), curve=tuple(curve.items()), measures=measures)
+        return Result(loss, (loss,), curve=tuple(curve.items()), measures=measures), fit
 
     def _train(
         self, training: TrainingRows, params: dict[str, Any], budget: int, earlier: Fit | None
@@ -92,7 +98,8 @@ class TableWork(Work):
     def _measure(self, predictor: Predictor, rows: Rows) -> dict[str, float]:
         if not self.measures:
             return {}
-        return measure(self.measures, predictor, self.metric.dataset.features.iloc[rows[:1000]])
+        features = self.metric.dataset.features.iloc[rows[:BATCH_ROWS]]
+        return {name: MEASURES[name](predictor, features) for name in self.measures}
 
     def encode(self, model: Model, fold: int, share: float) -> tuple[TrainingRows, Any]:
         """A fold's training and scored rows, encoded once for all trials while memory allows."""
@@ -116,7 +123,8 @@ class TableWork(Work):
         rows = np.random.default_rng(self.folds.seed).permutation(rows)
         places = np.arange(len(rows), dtype=float)
         if target.labels is not None:
-            for code in np.unique(codes := target.values[rows]):
+            codes = target.values[rows]
+            for code in np.unique(codes):
                 members = codes == code
                 places[members] = np.arange(members.sum()) / members.sum()
         return np.sort(rows[np.argsort(places, kind="stable")[: max(count, (places == 0).sum())]])
@@ -138,7 +146,8 @@ class TableWork(Work):
         """The pickled predictor that a plain fit gives on the search's rows, outside the space."""
         rows = self.folds.split.search
         training = TrainingRows(self.metric.dataset, self.models.models[model], rows)
-        training.add_probabilities(predictor := training.fit(params).predictor)
+        predictor = training.fit(params).predictor
+        training.add_probabilities(predictor)
         return _pickled(predictor)
 
     def why_unsaveable(self, params: Params) -> str | None:
@@ -167,3 +176,41 @@ def over_folds(results: list[Result]) -> Result:
     shared = [count for count in curves[0] if all(count in curve for curve in curves)]
     curve = tuple((count, sum(each[count] for each in curves) / len(curves)) for count in shared)
     return Result(sum(losses) / len(losses), losses, curve=curve, measures=results[0].measures)
+
+
+def _staged_curve(
+    metric: Metric, predictor: Predictor, rows: Rows, encoded: Any, final_loss: float
+) -> dict[int, float]:
+    """A boosted fit's losses at a few iteration counts, where the estimator has stages."""
+    estimator, method = predictor.estimator, metric.method_of(predictor)
+    stages = getattr(estimator, f"staged_{method}", None)
+    if method is None or stages is None or not hasattr(estimator, "staged_predict"):
+        return {}
+    total = int(getattr(estimator, "n_iter_", 0) or len(getattr(estimator, "estimators_", ())))
+    wanted = {round(total * share) for share in CURVE_SHARES} - {0, total}
+    if not wanted or not metric.named:
+        return {}
+    losses = {}
+    for count, output in zip(range(1, max(wanted) + 1), stages(encoded), strict=False):
+        if count in wanted:
+            answer = {method: predictor.translate(method, output.squeeze())}
+            losses[count] = -Predictions(metric, predictor, rows, answer.__getitem__).score()
+    return losses | {total: final_loss}
+
+
+def _milliseconds(predictor: Predictor, features: pd.DataFrame, count: int) -> float:
+    rows = features.iloc[np.arange(count) % len(features)]
+
+    def predict() -> None:
+        predictor.respond("predict", predictor.encode(rows))
+
+    # The quickest of a few calls is the least disturbed by other workers.
+    return 1000 * min(timeit.repeat(predict, number=1, repeat=TIMINGS))
+
+
+# What a fitted model costs to keep and to call, for objectives and constraints.
+MEASURES: dict[str, Callable[[Predictor, pd.DataFrame], float]] = {
+    "latency_ms": lambda predictor, features: _milliseconds(predictor, features, 1),
+    "batch_ms": lambda predictor, features: _milliseconds(predictor, features, BATCH_ROWS),
+    "size_mb": lambda predictor, _: len(cloudpickle.dumps(vars(predictor))) / 1e6,
+}

@@ -3,15 +3,14 @@
 At each count the predictions are those of a plain fit with that many iterations.
 """
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.ensemble import (
     GradientBoostingClassifier,
     GradientBoostingRegressor,
@@ -20,7 +19,8 @@ from sklearn.ensemble import (
 )
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-from prefect_hpo.training.growth import library_of
+from prefect_hpo.data.sklearn_private import after_each_epoch, after_each_round
+from prefect_hpo.training.resources import library_of
 
 # From this size, early_stopping="auto" takes rows out of the training set.
 OWN_STOPPING_ROWS = 10_000
@@ -30,7 +30,7 @@ Respond = Callable[[str], Any]
 
 @dataclass(frozen=True)
 class Watch:
-    """At each of `counts`, `look` gets the outputs on `rows`, and says whether to stop."""
+    """A check on a fit: at each of `counts`, `look` gets the outputs on `rows` and may stop it."""
 
     rows: Any
     counts: Collection[int]
@@ -39,44 +39,27 @@ class Watch:
     def stops(self, count: int, respond: Respond) -> bool:
         return count in self.counts and self.look(count, respond)
 
-    def answers_of(self, estimator: Any) -> Respond:
+    def answers_of(self, estimator: BaseEstimator) -> Respond:
         return lambda method: getattr(estimator, method)(self.rows)
 
 
 Watcher = Callable[..., None]
 
 
-@contextmanager
-def _overriding(estimator: Any, method: str, replacement: Callable[..., Any]) -> Iterator[None]:
-    setattr(estimator, method, replacement)
-    try:
-        yield
-    finally:
-        delattr(estimator, method)
-
-
 def _histogram_boosting(estimator: Any, x: Any, y: Any, watch: Watch, **weights: Any) -> None:
-    # Its stopping check gets running predictions, so no tree is binned or applied twice.
-    def check(*, raw_predictions_val: Any, **_: Any) -> bool:
-        with _overriding(estimator, "_raw_predict", lambda *_, **__: raw_predictions_val):
-            return watch.stops(estimator.n_iter_, watch.answers_of(estimator))
-
     estimator.set_params(early_stopping=True, scoring="loss")
+    answers = watch.answers_of(estimator)
     unread = np.full(len(watch.rows), y[0])
-    with _overriding(estimator, "_check_early_stopping_loss", check):
+    with after_each_round(estimator, lambda: watch.stops(estimator.n_iter_, answers)):
         estimator.fit(x, y, X_val=watch.rows, y_val=unread, **weights)
 
 
 def _network(estimator: Any, x: Any, y: Any, watch: Watch, **weights: Any) -> None:
-    # partial_fit would shuffle differently from the final fit, and check its input every epoch.
-    own_check = estimator._update_no_improvement_count
-
-    def check(*arguments: Any) -> None:
-        own_check(*arguments)
+    def check() -> None:
         if watch.stops(estimator.n_iter_, watch.answers_of(estimator)):
             raise StopIteration
 
-    with _overriding(estimator, "_update_no_improvement_count", check):
+    with after_each_epoch(estimator, check):
         try:
             estimator.fit(x, y, **weights)
         except StopIteration:
@@ -129,8 +112,8 @@ def _xgboost(estimator: Any, x: Any, y: Any, watch: Watch, **weights: Any) -> No
     estimator.set_params(callbacks=[Check()]).fit(x, y, **weights)
 
 
-def watcher_of(estimator: Any, rows: int, searched: Collection[str]) -> Watcher | None:
-    """`None` if the estimator cannot be watched, as it is set or as a search may set it."""
+def watcher_of(estimator: BaseEstimator, rows: int, searched: Collection[str]) -> Watcher | None:
+    """How to fit under a watch, or `None` if its settings, given or searched, rule that out."""
     kind, params = type(estimator), estimator.get_params(deep=False)
 
     def always(name: str, *values: Any) -> bool:
@@ -138,11 +121,10 @@ def watcher_of(estimator: Any, rows: int, searched: Collection[str]) -> Watcher 
 
     if kind in (HistGradientBoostingClassifier, HistGradientBoostingRegressor):
         plain = always("early_stopping", False, "auto" if rows <= OWN_STOPPING_ROWS else False)
-        hooked = hasattr(kind, "_check_early_stopping_loss") and hasattr(kind, "_raw_predict")
-        return _histogram_boosting if plain and hooked and always("verbose", 0, 1) else None
+        return _histogram_boosting if plain and always("verbose", 0, 1) else None
     if kind in (MLPClassifier, MLPRegressor):
         plain = always("early_stopping", False) and always("solver", "adam", "sgd")
-        return _network if plain and hasattr(kind, "_update_no_improvement_count") else None
+        return _network if plain else None
     if kind in (GradientBoostingClassifier, GradientBoostingRegressor):
         return watch_warm_starts if always("n_iter_no_change", None) else None
     objectives = (None, "binary:logistic", "reg:squarederror")

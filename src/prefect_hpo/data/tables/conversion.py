@@ -7,9 +7,14 @@ import numpy as np
 import pandas as pd
 
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.data.tables import dates, numbers, quick
-from prefect_hpo.data.tables.spelling import ALWAYS_MISSING, MISSING_AMONG_NUMBERS, cleaned
-from prefect_hpo.data.tables.stored import blank_out, whole_numbers
+from prefect_hpo.data.tables import parsing
+from prefect_hpo.data.tables.cleaning import (
+    ALWAYS_MISSING,
+    MISSING_AMONG_NUMBERS,
+    blank_out,
+    cleaned,
+    whole_numbers,
+)
 from prefect_hpo.study.sources import ReadOptions
 
 SAMPLE_SIZE = 1000
@@ -86,9 +91,9 @@ class Converter:
     def _read_quickly(self, cells: pd.Series) -> Column | None:
         if self.options.missing and cells.isin(self.options.missing).any():
             cells = cells.mask(cells.isin(self.options.missing), "")
-        if found := quick.plain_numbers(cells, self.options.decimal or ".,"):
+        if found := parsing.plain_numbers(cells, self.options.decimal or ".,"):
             return Column({found[0]: found[1]}, "decimal")
-        parsed = quick.iso_dates(cells)
+        parsed = parsing.iso_dates(cells)
         return None if parsed is None else Column({"": parsed})
 
     def _read_values(self, cells: pd.Series, values: pd.Series, counts: pd.Series) -> Column | None:
@@ -98,16 +103,16 @@ class Converter:
         values = values[~values.str.fullmatch(MISSING_AMONG_NUMBERS)]
         if values.empty:
             return Column({"": pd.Series(dtype="float64")})
-        is_date = dates.look_like_dates(values)
+        is_date = parsing.look_like_dates(values)
         if is_date.all():
             return self._read_dates(cells, values)
         if is_date.mean() > 0.5:
             raise self._stray(cells, values[~is_date].iloc[0], "date")
-        return None if numbers.are_codes(values) else self._read_numbers(cells, values, counts)
+        return None if parsing.are_codes(values) else self._read_numbers(cells, values, counts)
 
     def _read_dates(self, cells: pd.Series, values: pd.Series) -> Column:
         try:
-            tried = dates.parse_dates(values)
+            tried = parsing.parse_dates(values)
         except InputError as error:
             raise InputError(f"Column {cells.name!r} {error}") from None
         if (given := self.options.date_order) and given in tried:
@@ -124,10 +129,10 @@ class Converter:
     def _read_numbers(
         self, cells: pd.Series, values: pd.Series, counts: pd.Series
     ) -> Column | None:
-        fits = {mark: numbers.are_numbers(values, mark) for mark in ".,"}
+        fits = {mark: parsing.are_numbers(values, mark) for mark in ".,"}
         allowed = self.options.decimal or ".,"
         if marks := [mark for mark in allowed if fits[mark].all()]:
-            readings = {mark: numbers.parse_numbers(values, mark) for mark in marks}
+            readings = {mark: parsing.parse_numbers(values, mark) for mark in marks}
             if any(reading is None for reading in readings.values()):
                 return None
             return Column(readings, "decimal", values[values.str.contains("[.,]").idxmax()])
@@ -138,14 +143,14 @@ class Converter:
             raise self._refusal(cells, values[~fits[best]].iloc[0], advice)
         # Titanic's tickets are three parts numbers to one part codes, and are text.
         least_share = 0.5 if numeric.str.contains("[.,]").any() else 0.8
-        if len(numeric) >= least_share * len(values) and numbers.are_measurements(numeric, counts):
+        if len(numeric) >= least_share * len(values) and parsing.are_measurements(numeric, counts):
             raise self._stray(cells, values.drop(numeric.index).iloc[0], "number")
-        with_unit = numbers.with_one_unit(values)
+        with_unit = parsing.with_one_unit(values)
         amounts = pd.concat([numeric, with_unit])
         if (
             len(with_unit)
             and len(amounts) >= 0.8 * len(values)
-            and numbers.are_measurements(amounts, counts)
+            and parsing.are_measurements(amounts, counts)
         ):
             advice = "is a number with a unit or sign around it. Write bare numbers."
             raise self._refusal(cells, with_unit.iloc[0], advice)
@@ -168,4 +173,4 @@ class Converter:
 
 def _are_words(values: pd.Series) -> bool:
     """Whether so few start like a number or a date that a closer look would waste time."""
-    return bool((values.str.match("[^A-Za-z]") | dates.look_like_dates(values)).mean() < 0.25)
+    return bool((values.str.match("[^A-Za-z]") | parsing.look_like_dates(values)).mean() < 0.25)

@@ -1,10 +1,15 @@
-"""Recognises a file's format by its content, and opens it."""
+"""Recognises a file's format by its content, and opens it.
+
+A small file that would unpack into more than any real table of its size is refused.
+"""
 
 import codecs
+import gzip
 import io
 import json
 import logging
 import re
+import zipfile
 import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -14,9 +19,8 @@ import pandas as pd
 import pyarrow as pa
 
 from prefect_hpo.core.errors import InputError, unknown
-from prefect_hpo.data.tables.expansion import check_cells, check_workbook, gunzip
+from prefect_hpo.data.tables.cleaning import clean_names, from_arrow
 from prefect_hpo.data.tables.layout import find_table
-from prefect_hpo.data.tables.stored import clean_names, from_arrow
 from prefect_hpo.study.sources import ReadOptions
 
 logger = logging.getLogger(__name__)
@@ -24,6 +28,12 @@ logger = logging.getLogger(__name__)
 VALUE_OPTIONS = {"decimal", "date_order", "missing", "text"}
 LAYOUT_OPTIONS = {"header", "skip", "footer"}
 LIKELY_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+ALWAYS_ALLOWED_BYTES = 200_000_000
+LARGEST_RATIO = 200
+ALWAYS_ALLOWED_CELLS = 50_000_000
+MOST_CELLS_A_BYTE = 200
+CHUNK_BYTES = 2**24
+_FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s(?:[^<>]*\s)?r=["']([A-Z]{1,3})(\d{1,9})["'][^<>/]*>""")
 
 
 @dataclass(frozen=True)
@@ -182,3 +192,45 @@ def _as_cells(stored: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
         return str(value)
 
     return stored.map(spell).astype("str")
+
+
+def gunzip(data: bytes) -> bytes:
+    chunks, size = [], 0
+    with gzip.open(io.BytesIO(data)) as packed:
+        while chunk := packed.read(CHUNK_BYTES):
+            size += len(chunk)
+            _check_bytes(size, data, "Unpack it first")
+            chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def check_workbook(data: bytes) -> None:
+    """Refuses a vast workbook. The reader fills in every cell up to the furthest stray value."""
+    try:
+        book = zipfile.ZipFile(io.BytesIO(data))
+        _check_bytes(sum(each.file_size for each in book.infolist()), data, "Save it as CSV")
+        for part in book.infolist():
+            rows, letters = 0, b""
+            # Reading also shows whether the part is as small as it claims.
+            for cell in _FILLED_CELL.finditer(book.read(part)):
+                rows = max(rows, int(cell[2]))
+                letters = max(letters, cell[1].rjust(3, b"@"))
+            columns = sum((code - ord("@")) * 26**place for place, code in enumerate(letters[::-1]))
+            check_cells(rows, columns, data, "Clear the cells far from the table")
+    except (zipfile.BadZipFile, NotImplementedError, RuntimeError) as error:
+        raise InputError(f"it is not a readable Excel workbook ({error}). Save it again.") from None
+
+
+def check_cells(rows: int, columns: int, data: bytes, remedy: str) -> None:
+    if rows * columns > max(ALWAYS_ALLOWED_CELLS, MOST_CELLS_A_BYTE * len(data)):
+        raise InputError(
+            f"its {len(data):,} bytes span {rows:,} rows by {columns:,} columns, over the limit of "
+            f"{MOST_CELLS_A_BYTE} cells a byte. {remedy}."
+        )
+
+
+def _check_bytes(size: int, data: bytes, remedy: str) -> None:
+    if size > max(ALWAYS_ALLOWED_BYTES, LARGEST_RATIO * len(data)):
+        raise InputError(
+            f"it unpacks to over {LARGEST_RATIO} times its size, which is the limit. {remedy}."
+        )

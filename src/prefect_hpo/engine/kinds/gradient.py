@@ -27,9 +27,13 @@ from prefect_hpo.study.models import Model, ModelChoice, ModelSpec, model_specs
 from prefect_hpo.study.schema import FunctionStudy, Study
 from prefect_hpo.study.space_spec import complete_start
 from prefect_hpo.tracking.run_writer import RunWriter
-from prefect_hpo.training.gradient.function_work import BilevelWork, SlopedFunctionWork
 from prefect_hpo.training.gradient.sample import inner_folds
-from prefect_hpo.training.gradient.table_work import DescentWork, SlopeWork
+from prefect_hpo.training.gradient.work import (
+    BilevelWork,
+    DescentWork,
+    SlopedFunctionWork,
+    SlopeWork,
+)
 from prefect_hpo.training.resources import choose_resource
 from prefect_hpo.workers.pool import Pool
 

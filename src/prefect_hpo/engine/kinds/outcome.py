@@ -22,8 +22,7 @@ from prefect_hpo.report.review import outcome_aim, outcome_cautions, review_outc
 from prefect_hpo.study.outcome import OutcomeSpec, OutcomeStudy
 from prefect_hpo.training.outcome.features import Features
 from prefect_hpo.training.outcome.landscape import Landscape
-from prefect_hpo.training.outcome.real_rows import RealRows
-from prefect_hpo.training.outcome.work import OutcomeWork
+from prefect_hpo.training.outcome.work import OutcomeWork, RealRows
 
 MOST_REFERENCE_ROWS = 50_000
 ROWS_FOR_SPREADS = 300

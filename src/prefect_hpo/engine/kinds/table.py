@@ -24,7 +24,7 @@ from prefect_hpo.report.review import review
 from prefect_hpo.study.schema import Study
 from prefect_hpo.tracking.history import schedule_tag
 from prefect_hpo.tracking.run_writer import RunWriter
-from prefect_hpo.training.measures import MEASURES
+from prefect_hpo.training.table_work import MEASURES
 from prefect_hpo.workers.pool import Pool
 
 REHEARSAL_SECONDS = 10.0

@@ -1,4 +1,4 @@
 """Training that is differentiated in its hyperparameters.
 
-Only workers import JAX: `work` and `sample` load without it, and import the rest when a job runs.
+Only workers import JAX: `work`, `progress` and `sample` load without it; jobs import the rest.
 """

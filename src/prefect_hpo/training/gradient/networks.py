@@ -36,7 +36,7 @@ def row_losses(outputs: Any, y: Any) -> Any:
 
 
 def decay_of(weights: Any, design: Values, rows: Any) -> Any:
-    """Divided by the rows, so that a value means the same on a fold and on the whole table."""
+    """The weight penalty per row, so that a value means the same on a fold and on all rows."""
     squares = jnp.stack([(matrix**2).sum() for matrix, _ in weights])
     return (design["weight_decay"] * squares).sum() / (2 * rows)
 
@@ -73,7 +73,7 @@ def train(weights: Any, design: Values, data: Values) -> Any:
 
 
 def single(values: Any) -> Any:
-    """Networks train in single precision, which is twice as quick."""
+    """The arrays in single precision, in which networks train twice as quickly."""
     return jax.tree.map(lambda each: each.astype("f4"), values)
 
 
@@ -92,7 +92,7 @@ class Network:
         self.layer_names = [f"layer {n + 1}" for n in range(len(settings.layers))] + ["output"]
 
     def batches(self, rows: Rows, shape: tuple[int, ...], *stream: int) -> Any:
-        """Each is a row of positions, drawn by their weights, above a row of noise positions."""
+        """Batches, each a row of positions drawn by weight, above a row of noise positions."""
         rng, weights = np.random.default_rng([self.sample.seed, *stream]), self.sample.weights[rows]
         drawn = rng.choice(rows, (*shape, BATCH), p=weights / weights.sum())
         return np.stack([drawn, rng.integers(NOISE_ROWS, size=drawn.shape)], axis=-2).astype("i4")

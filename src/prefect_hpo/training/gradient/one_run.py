@@ -37,7 +37,7 @@ class Relaxation(ABC):
 
     @abstractmethod
     def training_loss(self, model: Any, hyper: Any, data: Values, batch: Any, nudge: Any) -> Any:
-        """`nudge` is normal noise of the shape of `hyper`."""
+        """The loss on one batch. `nudge` is normal noise of the shape of `hyper`."""
 
     @abstractmethod
     def outputs(self, model: Any, hyper: Any, x: Any) -> Any: ...
@@ -53,7 +53,7 @@ class Relaxation(ABC):
 
 @dataclass(frozen=True)
 class SelfTuning(Relaxation):
-    """The weights are a base plus a learned response to each layer's dropout and weight decay.
+    """A network whose weights are a base plus a learned response to dropout and weight decay.
 
     A `hypernetwork` has a whole set of weights for each hyperparameter. An `stn` has one, whose
     units are scaled linearly by the hyperparameters. A `delta_stn` is an `stn` that is centred on
@@ -112,7 +112,7 @@ class SelfTuning(Relaxation):
 
 @dataclass(frozen=True)
 class Darts(Relaxation):
-    """Each layer is a softmax mixture of kinds and of activations, which share its weights."""
+    """A network whose layers are softmax mixtures of kinds and activations that share weights."""
 
     def first(self, weights: Any, seed: int) -> tuple[Any, Any]:
         hyper = np.zeros((len(LAYERS) + len(ACTIVATIONS), len(weights) - 1), "f4")

@@ -16,8 +16,7 @@ from prefect_hpo.core.space import Floats
 from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.descent import UNROLLED, DescentSettings
 from prefect_hpo.training.gradient import networks
-from prefect_hpo.training.gradient.descent import Descent, Point
-from prefect_hpo.training.gradient.hypergradient import Hypergradient
+from prefect_hpo.training.gradient.descent import Descent, Hypergradient, Point
 from prefect_hpo.training.gradient.networks import Network, row_losses
 from prefect_hpo.training.gradient.numpy_network import forward
 from prefect_hpo.training.gradient.runtime import jax, jnp
@@ -74,7 +73,7 @@ class SmoothPreset(ABC):
     def estimator(self, state: Point) -> Any: ...
 
     def _splits(self) -> list[Values]:
-        """Each split is the same rows, under other weights."""
+        """The data of each inner split: the same rows, under other weights."""
         sample = self.sample
         rows = np.unique(np.concatenate([part for split in sample.splits for part in split]))
         fill = partial(padded, rows=min(sample.capacity, self.settings.rows))
@@ -108,11 +107,8 @@ class SmoothPreset(ABC):
     def _named(self, flat: Floats) -> Values:
         return dict(jax.device_get(self.hypergradient.hyper_of(jnp.asarray(flat))))
 
-    def _element_names(self) -> list[str]:
-        return self.sample.names
-
     def learned(self, state: Point) -> Values:
-        names = self._element_names()
+        names = self.sample.names
         return {
             name: dict(zip(names, each.tolist(), strict=True)) if each.ndim else float(each)
             for name, each in self._named(np.exp(state.hyper)).items()
@@ -153,7 +149,7 @@ class Linear(SmoothPreset):
 
 
 class KernelMachine(SmoothPreset):
-    """The same on Nyström features of a Gaussian kernel with a length scale for each feature."""
+    """A linear head on a Gaussian kernel's Nyström features, with a length scale per input."""
 
     @staticmethod
     def problem(width: int, outputs: int, settings: DescentSettings) -> Bilevel:
@@ -199,7 +195,8 @@ class Mlp(SmoothPreset):
     def __init__(self, sample: Sample, settings: DescentSettings) -> None:
         self._network = Network(sample, settings)
         # So few hyperparameters do not overfit one split.
-        super().__init__(replace(sample, splits=sample.splits[-1:]), settings)
+        splits = sample.splits[-1:]
+        super().__init__(replace(sample, splits=splits, names=self._network.layer_names), settings)
 
     @staticmethod
     def problem(width: int, outputs: int, settings: DescentSettings) -> Bilevel:
@@ -233,9 +230,6 @@ class Mlp(SmoothPreset):
     def candidates(self) -> list[Values]:
         rate = networks.LEARNING_RATE
         return [{"weight_decay": decay, "learning_rate": rate} for decay in (10.0, 1.0, 0.1)]
-
-    def _element_names(self) -> list[str]:
-        return self._network.layer_names
 
     def estimator(self, state: Point) -> Any:
         return self._network.estimator(_design(self._named(state.hyper)))

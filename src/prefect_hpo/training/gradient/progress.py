@@ -36,17 +36,11 @@ class Progress:
         while self.steps < job.budget and self.steps - self.best_steps < patience * block:
             count = min(block, job.budget - self.steps)
             self.state, self.steps = advance(self.state, count), self.steps + count
-            if _loss(result := score(self.state)) < _loss(self.best):
+            result = score(self.state)
+            if _loss(result) < _loss(self.best):
                 self.best, self.best_state, self.best_steps = result, self.state, self.steps
         return replace(self.best, chosen={STEPS: self.best_steps} if job.last else {})
 
 
 def _loss(result: Result) -> float:
     return math.inf if result.loss is None or math.isnan(result.loss) else result.loss
-
-
-def repeat(state: Any, steps: int, block: int, advance: Callable[[Any, int], Any]) -> Any:
-    """The state after `steps`, in the same blocks as the search took them."""
-    for done in range(0, steps, block):
-        state = advance(state, min(block, steps - done))
-    return state

@@ -14,7 +14,7 @@ Values = dict[str, Any]
 
 
 def inner_folds(folds: Folds, rows: Rows, settings: DescentSettings) -> Folds:
-    """Cut like the study's own folds, from at most `settings.rows`: the newest, or any."""
+    """Folds cut like the study's own, from at most `settings.rows`: the newest, or any."""
     times = folds.dataset.times
     if len(rows) > settings.rows:
         ranks = (
@@ -27,10 +27,11 @@ def inner_folds(folds: Folds, rows: Rows, settings: DescentSettings) -> Folds:
 
 @dataclass(frozen=True)
 class Sample:
-    """`y` holds class positions or standardised numbers; `classes` is 0 for the latter.
+    """The arrays that a `Learner` learns on.
 
-    `splits` holds positions of training and validation rows. Arrays are padded to `capacity`
-    rows, so that all folds share one compiled program.
+    `y` holds class positions or standardised numbers; `classes` is 0 for the latter. `names` label
+    the elements of a hyperparameter. `splits` holds positions of training and validation rows.
+    Arrays are padded to `capacity` rows, so that all folds share one compiled program.
     """
 
     x: Floats

@@ -18,7 +18,10 @@ Conform = Callable[[pd.DataFrame, Schema], pd.DataFrame]
 
 
 class Features:
-    """`real` holds the reference rows as the model takes them. `notes` say what was assumed."""
+    """A model's inputs, each searched in `space`, `fixed`, or the one that a curve runs `over`.
+
+    `real` holds the reference rows as the model takes them. `notes` say what was assumed.
+    """
 
     def __init__(
         self, settings: OutcomeSpec, schema: Schema, conform: Conform, real: pd.DataFrame
@@ -33,16 +36,15 @@ class Features:
         whole = {self.number(name, "whole") for name in settings.whole}
         roles = [*self.fixed, *{*bounds, *whole}]
         if curve := settings.curve:
-            roles.append(over := self.number(curve.over, "curve"))
+            over = self.number(curve.over, "curve")
+            roles.append(over)
             self.over, self.grid = over, np.linspace(*self._ends(over, curve), curve.points)
         for name in {name for name in roles if roles.count(name) > 1}:
             raise InputError(f"{name!r} can be frozen, bounded or the curve's, but only one.")
-        dimensions = {
-            name: dimension
-            for name in schema
-            if name not in self.fixed and name != self.over
-            if (dimension := self._dimension(name, bounds.get(name), name in whole))
-        }
+        dimensions = {}
+        for name in [each for each in schema if each not in self.fixed and each != self.over]:
+            if dimension := self._dimension(name, bounds.get(name), name in whole):
+                dimensions[name] = dimension
         self.space = Space(dimensions)
         if not self.space.free:
             raise InputError("No feature is left to vary. Freeze fewer, or give bounds.")
@@ -53,7 +55,8 @@ class Features:
         return found
 
     def number(self, name: str, setting: str) -> str:
-        if self.schema[found := self.named(name)]["kind"] != "number":
+        found = self.named(name)
+        if self.schema[found]["kind"] != "number":
             raise InputError(f"`{setting}` is for numbers, and {found!r} is not one. Remove it.")
         return found
 
@@ -81,7 +84,7 @@ class Features:
     def _dimension(
         self, name: str, allowed: Bounds | list[Any] | None, whole: bool
     ) -> Dimension | None:
-        """`None` for a feature that turns out to be fixed."""
+        """The values to search, or `None` for a feature that turns out to be fixed."""
         seen, kind = self.real[name].dropna(), self.schema[name]["kind"]
         if kind == "date" and allowed is not None:
             raise InputError(f"Dates are not searched. Freeze {name!r} in place of its bounds.")

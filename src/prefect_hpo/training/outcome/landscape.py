@@ -20,7 +20,7 @@ PENALTY_IN_SPREADS = 20.0
 
 
 class Landscape:
-    """Making one tries the model and the user's functions on the real rows."""
+    """Scores a model's inputs. Making one tries it and the user's functions on the real rows."""
 
     def __init__(
         self, settings: OutcomeSpec, predictor: Predictor, features: Features, local: LocalCode
@@ -90,7 +90,7 @@ class Landscape:
         return np.asarray((heights[:, 1:] + heights[:, :-1]).mean(axis=1) / 2)
 
     def shortfalls(self, values: Floats) -> Floats:
-        """Lower is better."""
+        """The values as losses, by the goal: lower is better."""
         if isinstance(self.goal, str):
             return -values if self.goal == "maximize" else values
         return np.abs(values - self.goal)
@@ -103,7 +103,7 @@ class Landscape:
         return PENALTY_IN_SPREADS * self._spread * np.maximum(self.strangeness(rows) - 1, 0)
 
     def violations(self, rows: pd.DataFrame) -> Floats:
-        """0 for a row that meets every constraint."""
+        """How far each row breaks the constraints: 0 if it meets them all."""
         total = np.zeros(len(rows))
         for constraint in self._constraints:
             answer = _per_row(constraint(rows.copy()), rows)
@@ -124,7 +124,8 @@ def _function(code: Code, local: LocalCode) -> Callable[..., Any]:
 
 
 def _per_row(answer: Any, rows: pd.DataFrame) -> Any:
-    if (array := np.asarray(answer)).shape != (len(rows),):
+    array = np.asarray(answer)
+    if array.shape != (len(rows),):
         raise ValueError(f"a function gave the shape {array.shape} for {len(rows)} rows")
     return array
 

@@ -1,4 +1,4 @@
-"""A job evolves one island. Afterwards, the islands' optima are refined into proposals."""
+"""Evolves islands, refines their optima into proposals, and sets those beside real rows."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -25,7 +25,10 @@ MOST_ENDS_TRIED = 10
 
 
 class OutcomeWork(Work):
-    """`evolve` runs lineages on a problem, and gives their optima and the evaluations used."""
+    """Evolves one island in each job, and afterwards makes proposals of their optima.
+
+    `evolve` runs lineages on a problem, and gives their optima and the evaluations used.
+    """
 
     def __init__(
         self, settings: OutcomeSpec, landscape: Landscape, evolve: Evolve, seed: int
@@ -36,7 +39,7 @@ class OutcomeWork(Work):
         self._best_real = self._best_real_inputs()
 
     def _best_real_inputs(self) -> list[Params]:
-        """Among many features, a uniform draw is never near the data, so real rows found too."""
+        """The best real rows, as founders: among many features, uniform draws miss the data."""
         landscape, space = self.landscape, self.features.space
         outside = (~self.features.allowed(landscape.known)).sum(axis=1)
         keys = landscape.shortfalls(landscape.known_values), outside, landscape.known_violations > 0
@@ -44,7 +47,7 @@ class OutcomeWork(Work):
         return [space.adapt(row) for row in ranked[:BEST_REAL_ROWS].to_dict("records")]
 
     def judge(self, inputs: list[Params], taken: pd.DataFrame | None = None) -> list[Result]:
-        """One call to the model for the whole batch. Lying near a `taken` row is a violation."""
+        """Scores a batch in one call to the model. Lying near a `taken` row is a violation."""
         landscape, rows = self.landscape, self.features.rows(inputs)
         losses = landscape.shortfalls(landscape.values(rows)) + landscape.penalties(rows)
         violations = landscape.violations(rows)
@@ -102,15 +105,77 @@ class OutcomeWork(Work):
         return [inputs for _, inputs in sorted(proposals, key=lambda pair: pair[0])], spent
 
     def _at_ends(self, inputs: Params, loss: float, judge: Judge) -> tuple[float, Params, int]:
-        """Mutations bounce off the bounds, so an optimum on one is approached but never reached."""
-        ends = [
-            (name, each.from_unit(round(unit)))
-            for name, each in self.features.space.dimensions.items()
-            if isinstance(each, Range)
-            and 0 < min(unit := each.to_unit(inputs[name]), 1 - unit) < NEAR_AN_END
-        ][:MOST_ENDS_TRIED]
-        for name, end in ends:
-            (result,) = judge([moved := {**inputs, name: end}])
+        """Tries inputs at the bounds that they are near, which mutations only bounce off."""
+        ranges = {n: d for n, d in self.features.space.dimensions.items() if isinstance(d, Range)}
+        units = {name: each.to_unit(inputs[name]) for name, each in ranges.items()}
+        near = [name for name, unit in units.items() if 0 < min(unit, 1 - unit) < NEAR_AN_END]
+        ends = near[:MOST_ENDS_TRIED]
+        for name in ends:
+            moved = {**inputs, name: ranges[name].from_unit(round(units[name]))}
+            (result,) = judge([moved])
             if result.loss is not None and result.loss < loss and not result.measures["violation"]:
                 inputs, loss = moved, result.loss
         return loss, inputs, len(ends)
+
+
+class RealRows:
+    """Describes proposals and reference rows as plain data. The table's first row is row 1."""
+
+    def __init__(self, landscape: Landscape, numbers: list[int], targets: pd.Series | None) -> None:
+        self.landscape, self._numbers, self._targets = landscape, numbers, targets
+        self._features = features = landscape.features
+        self._whole = {n for n, entry in features.schema.items() if entry.get("dtype") == "int64"}
+        self._whole |= {
+            n for n, d in features.space.dimensions.items() if isinstance(d, Range) and d.integer
+        }
+
+    def beside(self, inputs: list[Params]) -> list[dict[str, Any]]:
+        landscape, rows = self.landscape, self._features.rows(inputs)
+        figures = {
+            "value": landscape.values(rows),
+            "penalty": landscape.penalties(rows),
+            "strangeness": landscape.strangeness(rows),
+        }
+        searched = rows[[name for name in rows if name != self._features.over]]
+        return [
+            {
+                "inputs": self._inputs(searched, place),
+                **{name: float(column[place]) for name, column in figures.items()},
+                "nearest": self._described(self._features.real, nearest),
+            }
+            for place, nearest in enumerate(landscape.strangeness.nearest(rows))
+        ]
+
+    def best(self) -> dict[str, Any] | None:
+        landscape = self.landscape
+        shortfalls = landscape.shortfalls(landscape.known_values)
+        allowed = self._features.allowed(landscape.known).all(axis=1).to_numpy()
+        fair = np.flatnonzero(allowed & (landscape.known_violations == 0) & np.isfinite(shortfalls))
+        if not len(fair):
+            return None
+        return self._described(landscape.known, fair[shortfalls[fair].argmin()])
+
+    def _described(self, rows: pd.DataFrame, place: int) -> dict[str, Any]:
+        return {
+            "row": self._numbers[place],
+            "inputs": self._inputs(rows, place),
+            "value": _plain(self.landscape.values(rows.iloc[[place]])[0]),
+            "target": None if self._targets is None else _plain(self._targets.iloc[place]),
+        }
+
+    def _inputs(self, rows: pd.DataFrame, place: int) -> dict[str, Any]:
+        values = {name: _plain(rows[name].iloc[place]) for name in rows}
+        return {
+            name: int(value)
+            if name in self._whole and value is not None and not value % 1
+            else value
+            for name, value in values.items()
+        }
+
+
+def _plain(value: Any) -> Any:
+    if pd.isna(value):
+        return None
+    if isinstance(value, pd.Timestamp):
+        return value.isoformat()
+    return value.item() if isinstance(value, np.generic) else value

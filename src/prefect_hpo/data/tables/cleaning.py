@@ -1,5 +1,6 @@
-"""Tidies tables that come with their own types: frames, Parquet and query results."""
+"""Tidies names, text and gaps, and the types that frames, Parquet and query results bring."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -9,9 +10,29 @@ import pyarrow as pa
 from pandas.api.types import infer_dtype
 
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.data.tables.spelling import clean
 
+ALWAYS_MISSING = ["", "?"]
+# Among text these are labels: NA is Namibia, and None is a kind of garage.
+MISSING_AMONG_NUMBERS = (
+    r"(?i:n/?a|n\.a\.|-?nan|nat|null|none|<na>)|\\N|#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
+    "|-+|[.\u2013\u2014]"
+)
 LARGEST_EXACT_FLOAT = 2**53
+
+
+def clean(text: str) -> str:
+    """Without differences that nobody sees: outer spaces, no-break spaces and split accents."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()
+
+
+def cleaned(values: pd.Series) -> pd.Series:
+    """`clean` for a whole column."""
+    return values.str.strip() if values.str.isascii().all() else values.map(clean)
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one column's name have in common."""
+    return clean(name).casefold()
 
 
 def clean_names(given: Iterable[object]) -> list[str]:
