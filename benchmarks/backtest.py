@@ -30,8 +30,7 @@ from prefect_hpo.data.columns import conform
 from prefect_hpo.engine.inputs import REMEMBERED_SEARCHES
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.registry.challenger import score_challenger
-from prefect_hpo.registry.champion import Champion, pair_models
+from prefect_hpo.registry.challenger import Champion, pair_models, score_challenger
 from prefect_hpo.registry.gate import PROMOTING, Verdict, decide
 from prefect_hpo.registry.packaging import FittedModel, Lineage
 from prefect_hpo.study.loading import load_study

@@ -23,8 +23,7 @@ from prefect_hpo.data.predictor import Predictor
 from prefect_hpo.data.prepared import check_table, split_table
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.registry.challenger import score_challenger
-from prefect_hpo.registry.champion import Champion, pair_models
+from prefect_hpo.registry.challenger import Champion, pair_models, score_challenger
 from prefect_hpo.registry.gate import compare
 from prefect_hpo.registry.packaging import FittedModel, Lineage
 from prefect_hpo.study.loading import load_study

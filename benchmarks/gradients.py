@@ -24,8 +24,8 @@ from prefect_hpo.core.problem import Problem
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.registry.packaging import FittedModel
-from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.loading import load_function_study, load_study
+from prefect_hpo.study.schema import Bilevel
 from prefect_hpo.study.space_spec import parse_space
 
 ROWS, TEST_ROWS, COLUMNS, USEFUL = 480, 5000, 200, 10

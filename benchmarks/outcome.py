@@ -11,10 +11,9 @@ import pandas as pd
 from scipy.optimize import differential_evolution
 from scipy.spatial.distance import cdist, pdist
 
-from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.jobs import Result
 from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.space import Space
+from prefect_hpo.core.space import Range, Space
 from prefect_hpo.hpo_strategies.evolution.lineage import Island, Lineage
 from prefect_hpo.report.summary import aligned
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from benchmarks.auto.cases import FOLDS
 from benchmarks.auto.peers import Run
 from benchmarks.auto.recorded import Case
-from prefect_hpo.core.dimensions import label
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Problem
+from prefect_hpo.core.space import label
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation

@@ -19,7 +19,7 @@ from sklearn.base import BaseEstimator
 
 from benchmarks.auto.cases import FOLDS, nearest
 from benchmarks.auto.recorded import Case
-from prefect_hpo.core.dimensions import Choice
+from prefect_hpo.core.space import Choice
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 PATIENCE = {"boosting": 20, "mlp": 10}

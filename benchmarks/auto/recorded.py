@@ -8,8 +8,8 @@ from pathlib import Path
 
 from benchmarks.auto.cases import FEWER_ROWS, SETTINGS, nearest, prepare
 from benchmarks.auto.names import Variant
-from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.problem import Resource
+from prefect_hpo.core.space import Range
 from prefect_hpo.training.fitting import TrainingRows
 from prefect_hpo.training.race_work import loss_of
 from prefect_hpo.training.table_work import TableWork

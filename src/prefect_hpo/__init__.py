@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from prefect_hpo.flows.strategies import tune_with
     from prefect_hpo.report.results import MinimizeResult, OutcomeResult, TuneResult
     from prefect_hpo.search_cv import FlowSearchCV
-    from prefect_hpo.study.bilevel import Bilevel
-    from prefect_hpo.study.schema import Study
+    from prefect_hpo.study.schema import Bilevel, Study
 
 __all__ = [
     "Bilevel",
@@ -34,20 +33,16 @@ __all__ = [
 ]
 
 # Prefect imports this package at every start, so each name is imported when it is first used.
-_NAMES = {
-    "api": ("compare", "minimize", "outcome", "promote", "resume", "rollback", "tune"),
-    "core.errors": ("InputError", "SearchError"),
-    "deployments.status": ("status",),
-    "flows.strategies": ("tune_with",),
-    "report.results": ("MinimizeResult", "OutcomeResult", "TuneResult"),
-    "search_cv": ("FlowSearchCV",),
-    "study.bilevel": ("Bilevel",),
-    "study.schema": ("Study",),
+_NOT_IN_API = {
+    "FlowSearchCV": "search_cv",
+    "InputError": "core.errors",
+    "SearchError": "core.errors",
+    "status": "deployments.status",
+    "tune_with": "flows.strategies",
 }
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _NAMES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_NOT_IN_API.get(name, 'api')}"), name)

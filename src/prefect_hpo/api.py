@@ -12,10 +12,9 @@ from prefect_hpo.engine.snapshot import keeping_study
 from prefect_hpo.engine.spares import Spares
 from prefect_hpo.report.results import MinimizeResult, OutcomeResult, SearchResult, TuneResult
 from prefect_hpo.report.summary import as_text
-from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.loading import is_study_file, load_function_study, load_study
 from prefect_hpo.study.outcome import is_outcome, load_outcome
-from prefect_hpo.study.schema import SearchSettings, Study
+from prefect_hpo.study.schema import Bilevel, SearchSettings, Study
 
 if TYPE_CHECKING:
     from prefect_hpo.report.comparison import Comparison
@@ -86,7 +85,7 @@ def compare(
     with ExitStack() as held:
         with importing():
             held.enter_context(prefect_api())
-            from prefect_hpo.flows.comparing import compare_strategies
+            from prefect_hpo.flows.strategies import compare_strategies
         return compare_strategies(loaded, strategies, seeds, progress)
 
 

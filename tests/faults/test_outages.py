@@ -22,7 +22,7 @@ from benchmarks.planning import header_of
 from prefect_hpo import InputError, SearchError, minimize, resume, tune
 from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer
 from prefect_hpo.deployments.servers.mlflow_server import mlflow_ui
-from prefect_hpo.tracking import outages, parents, run_writer
+from prefect_hpo.tracking import history, outages, run_writer
 from prefect_hpo.tracking.store import connect, embedded_uri, own_mlflow_settings
 
 
@@ -132,14 +132,14 @@ def test_a_refusal_is_no_outage(client):
 SCRIPT = """
 import os, sys, time
 from prefect_hpo import minimize
-from prefect_hpo.deployments.servers import recording
+from prefect_hpo.deployments import flow_runs
 
 def objective(params):
     while os.path.exists("wait"):
         time.sleep(0.05)
     return 7.0
 
-recording.GRACE_SECONDS = 6
+flow_runs.GRACE_SECONDS = 6
 space = {"x": {"low": 0, "high": 99}}
 result = minimize(objective, space, name=sys.argv[1], strategy="random", trials=9, workers=1)
 print(result.best_value)
@@ -170,7 +170,7 @@ def test_a_prefect_that_hangs_for_good_costs_no_result(name, client, prefect_cli
 
     assert (running.returncode, answer) == (0, "7.0\n"), said
     assert "stopped answering" in said
-    flow_run_id = parents.parent_runs(client, name)[0].data.tags["hpo.flow_run_id"]
+    flow_run_id = history.parent_runs(client, name)[0].data.tags["hpo.flow_run_id"]
     assert prefect_client.read_flow_run(flow_run_id).state_name == "Running"
     with pytest.raises(InputError, match="has finished"):
         resume(name)

@@ -20,7 +20,7 @@ from prefect import flow
 from prefect_hpo import InputError, SearchError, minimize, resume, status, tune
 from prefect_hpo.deployments.servers.prefect_server import prefect_api, wait_for_api
 from prefect_hpo.flows import retune
-from prefect_hpo.tracking import parents
+from prefect_hpo.tracking import history
 from prefect_hpo.tracking.run_writer import RunWriter
 
 QUIET = {"workers": 1, "progress": False}
@@ -46,7 +46,7 @@ def test_a_full_disk_a_damaged_journal_and_another_machine_change_nothing(name, 
         resume(name, progress=False)
 
     # Another machine has only MLflow, whose copy of the journal may be older than its last runs.
-    (parent,) = parents.parent_runs(client, name)
+    (parent,) = history.parent_runs(client, name)
     copy = Path(parent.info.artifact_uri.removeprefix("file://"), "journal.jsonl")
     copy.write_bytes(b"".join(copy.read_bytes().splitlines(keepends=True)[:-25]))
     shutil.rmtree(journal.parent)
@@ -115,7 +115,7 @@ def test_changed_data_is_never_mixed_in(name, client):
         result = nightly()
 
     assert (result.rows, result.trials["complete"]) == (220, 3)
-    assert [run.info.status for run in parents.parent_runs(client, name)] == ["FINISHED", "FAILED"]
+    assert [run.info.status for run in history.parent_runs(client, name)] == ["FINISHED", "FAILED"]
     # The later search has finished, so the earlier one's copy of the data is gone.
     left = {path.name for journal in journals(name) for path in journal.parent.iterdir()}
     assert left == {"journal.jsonl", "workers.log"}

@@ -18,7 +18,7 @@ from prefect_hpo.deployments.servers.embedded_server import is_alive
 from prefect_hpo.study.loading import load_function_study
 from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.training.function_work import FunctionWork
-from prefect_hpo.workers import memory
+from prefect_hpo.workers import local_pool
 from prefect_hpo.workers.local_pool import LocalPool
 from prefect_hpo.workers.worker import checkpoint_path, load_work, save_work
 
@@ -51,8 +51,8 @@ def test_a_crash_is_named_by_the_exit_code_in_lokys_message(tmp_path):
 
 
 def test_by_default_a_worker_may_use_the_memory_that_others_leave(monkeypatch):
-    monkeypatch.setattr(memory, "machine_memory", lambda: 1000)
-    limit = memory.MemoryLimit(None, workers=4)
+    monkeypatch.setattr(local_pool, "machine_memory", lambda: 1000)
+    limit = local_pool.MemoryLimit(None, workers=4)
 
     assert limit.objection(0, 700) is None
     assert limit.objection(1, 150) is None  # Together they are over, but this one has its share.

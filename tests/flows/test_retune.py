@@ -19,7 +19,7 @@ from prefect_hpo.deployments.flow_runs import load_secret
 from prefect_hpo.deployments.servers.prefect_server import prefect_api, wait_for_api
 from prefect_hpo.engine.entry import run_study
 from prefect_hpo.engine.fingerprint import is_same_study, setting_digests
-from prefect_hpo.engine.kinds.skipping import count_changed
+from prefect_hpo.engine.kinds.table import count_changed
 from prefect_hpo.engine.planning import code_version
 from prefect_hpo.engine.session import Request
 from prefect_hpo.flows import retune

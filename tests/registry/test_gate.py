@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import root_mean_squared_error
 
 from benchmarks.gate import prepared
-from prefect_hpo.registry.champion import pair_models, unseen_rows
+from prefect_hpo.registry.challenger import pair_models, unseen_rows
 from prefect_hpo.registry.gate import decide
 from prefect_hpo.registry.packaging import Lineage
 

@@ -6,8 +6,8 @@ import pytest
 from prefect_hpo.core.jobs import Result
 from prefect_hpo.core.problem import Problem, Resource
 from prefect_hpo.hpo_strategies.catalog import make_strategy
-from prefect_hpo.hpo_strategies.evolution.diversity import distinct_best
 from prefect_hpo.hpo_strategies.evolution.lineage import Mutation
+from prefect_hpo.hpo_strategies.evolution.operators import distinct_best
 from prefect_hpo.hpo_strategies.sampler import params_table
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.space_spec import parse_space

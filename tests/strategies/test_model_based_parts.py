@@ -14,14 +14,15 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
-from prefect_hpo.hpo_strategies.model_based.acquisition import (
+from prefect_hpo.hpo_strategies.model_based.base import (
+    Observations,
     log_expected_improvement,
     maximise,
+    standardised,
+    warped,
 )
-from prefect_hpo.hpo_strategies.model_based.base import Observations, standardised, warped
-from prefect_hpo.hpo_strategies.model_based.committees import NetworkCommittee, TreeCommittee
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding, Region
-from prefect_hpo.hpo_strategies.model_based.ensemble import Blend
+from prefect_hpo.hpo_strategies.model_based.ensemble import Blend, NetworkCommittee, TreeCommittee
 from prefect_hpo.hpo_strategies.model_based.gaussian_process import (
     GaussianProcess,
     Kernel,

@@ -7,8 +7,7 @@ import optuna
 from optuna import pruners, samplers
 
 from benchmarks.strategies.peers.trainer import Trainer
-from prefect_hpo.core.dimensions import Choice
-from prefect_hpo.core.space import Params, Space
+from prefect_hpo.core.space import Choice, Params, Space
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)

@@ -13,7 +13,7 @@ from syne_tune.optimizer.scheduler import SchedulerDecision
 from syne_tune.optimizer.schedulers.pbt import PopulationBasedTraining
 
 from benchmarks.strategies.peers.trainer import Trainer
-from prefect_hpo.core.dimensions import Choice, Dimension
+from prefect_hpo.core.space import Choice, Dimension
 
 # The best of seven settings tried on the schedule problem.
 PBT_MEMBERS, PBT_STEPS = 16, 25

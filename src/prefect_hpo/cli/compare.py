@@ -6,12 +6,13 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-from typer import BadParameter, Option
+from typer import BadParameter, Context, Option
 
 from prefect_hpo.cli import options
 
 
 def compare(
+    context: Context,
     source: options.Source,
     strategies: Annotated[
         list[str],
@@ -37,19 +38,9 @@ def compare(
         )
     from prefect_hpo import api
 
+    names = [name.strip() for each in strategies for name in each.split(",")]
     with redirect_stdout(sys.stderr):
-        result = api.compare(
-            source,
-            [name.strip() for each in strategies for name in each.split(",")],
-            seeds=seeds,
-            target=target,
-            model=model,
-            metric=metric,
-            trials=trials,
-            timeout=timeout,
-            workers=workers,
-            read=options.read_settings(read),
-        )
+        result = api.compare(source, names, **options.study_settings(context, "strategies", "plot"))
     if plot is not None:
         result.plot().savefig(plot)
     if as_json:

@@ -5,25 +5,15 @@ import gc
 import os
 import signal
 import sys
+from pkgutil import resolve_name
 from types import FrameType
 
 import typer
 
-from prefect_hpo.cli import (
-    compare,
-    deploy,
-    outcome,
-    predict,
-    promote,
-    resume,
-    rollback,
-    serve,
-    status,
-    strategies,
-    tune,
-    ui,
+COMMANDS = (
+    *("tune", "resume", "predict", "promote", "rollback", "status"),
+    *("serve", "deploy", "compare", "outcome", "strategies", "ui"),
 )
-
 OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
@@ -34,21 +24,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    tune.tune,
-    resume.resume,
-    predict.predict,
-    promote.promote,
-    rollback.rollback,
-    status.status,
-    serve.serve,
-    deploy.deploy,
-    compare.compare,
-    outcome.outcome,
-    strategies.strategies,
-    ui.ui,
-):
-    app.command()(command)
+for name in COMMANDS:
+    app.command()(resolve_name(f"prefect_hpo.cli.{name}:{name}"))
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
 Name = Annotated[str, Argument(metavar="NAME", help="The study, which names its model.")]
 Source = Annotated[str, Argument(metavar="STUDY.yaml|TABLE", help="A study file, or a table.")]
@@ -32,3 +32,10 @@ def read_settings(pairs: list[str] | None) -> dict[str, Any] | None:
             raise BadParameter(f"{pair!r} must have the form KEY=VALUE.", param_hint="--read")
         values.setdefault(key, []).append(value)
     return {key: each if len(each) > 1 else each[0] for key, each in values.items()} or None
+
+
+def study_settings(context: Context, *others: str) -> dict[str, Any]:
+    """The command's options as a study's keys, but for `others` that are the command's own."""
+    given = {key: list(v) or None if type(v) is tuple else v for key, v in context.params.items()}
+    settings = {key: given[key] for key in given if key not in ("source", "as_json", *others)}
+    return settings | {"read": read_settings(given["read"])}

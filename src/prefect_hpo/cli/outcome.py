@@ -5,7 +5,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
 from prefect_hpo.cli import options
 
@@ -13,6 +13,7 @@ Repeated = list[str] | None
 
 
 def outcome(
+    context: Context,
     source: Annotated[
         str, Argument(metavar="MODEL|OUTCOME.yaml", help="A registered model, or an outcome file.")
     ],
@@ -46,31 +47,18 @@ def outcome(
     Options override the outcome file.
     """
     from prefect_hpo.api import launch
-    from prefect_hpo.data.writing import write_csv
+    from prefect_hpo.data.tables.delimited import write_csv
     from prefect_hpo.report.results import OutcomeResult
     from prefect_hpo.report.summary import as_text
     from prefect_hpo.study.outcome import load_outcome
 
+    settings = options.study_settings(context, "table", "bound", "constraint", "output") | {
+        "freeze": _by_column(freeze, "--freeze") or None,
+        "bounds": {k: _limits(v) for k, v in _by_column(bound, "--bound").items()} or None,
+        "curve": curve and {"over": curve},
+    }
     with redirect_stdout(sys.stderr):
-        study = load_outcome(
-            source,
-            reference=table,
-            goal=goal,
-            label=label,
-            count=count,
-            freeze=_by_column(freeze, "--freeze") or None,
-            bounds={k: _limits(v) for k, v in _by_column(bound, "--bound").items()} or None,
-            curve=curve and {"over": curve},
-            objective=objective,
-            constraints=constraint,
-            penalty=penalty,
-            version=version,
-            evaluations=evaluations,
-            name=name,
-            workers=workers,
-            seed=seed,
-            read=options.read_settings(read),
-        )
+        study = load_outcome(source, reference=table, constraints=constraint, **settings)
         if output is not None:
             _check_output(output, [Path(source), Path(study.folder, str(study.objective.source))])
         result = launch(study, progress=True)

@@ -19,7 +19,7 @@ def predict(
 ) -> None:
     """Write the champion's predictions as CSV, one for each row."""
     from prefect_hpo.core.errors import InputError
-    from prefect_hpo.data.writing import write_csv
+    from prefect_hpo.data.tables.delimited import write_csv
     from prefect_hpo.registry.predicting import predict_table
     from prefect_hpo.registry.versions import Registry
     from prefect_hpo.study.sources import ReadOptions

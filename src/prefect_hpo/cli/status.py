@@ -18,7 +18,7 @@ def status(name: options.Name, as_json: options.AsJson = False) -> None:
 
 
 def as_text(found: "Status") -> str:
-    from prefect_hpo.study.durations import in_words
+    from prefect_hpo.study.settings import in_words
 
     champion = "none"
     if found.champion_age_seconds is not None:

@@ -4,12 +4,13 @@ import sys
 from contextlib import redirect_stdout
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from prefect_hpo.cli import options
 
 
 def tune(
+    context: Context,
     source: options.Source,
     target: options.Target = None,
     name: Annotated[str | None, Option(help="The model's name.  [default: the file's]")] = None,
@@ -46,24 +47,6 @@ def tune(
 
     # A user's own modules may print, and standard output is for the result alone.
     with redirect_stdout(sys.stderr):
-        study = load_study(
-            source,
-            target=target,
-            name=name,
-            model=model,
-            strategy=strategy,
-            metric=metric,
-            trials=trials,
-            timeout=timeout,
-            workers=workers,
-            cluster=cluster,
-            seed=seed,
-            task=task,
-            time=time,
-            group=group,
-            nested=nested,
-            alternatives=alternatives,
-            read=options.read_settings(read),
-        )
+        study = load_study(source, **options.study_settings(context, "if_changed"))
         result = api.launch(study, True, if_changed=if_changed)
     print(result.to_json() if as_json else f"\n{as_text(result)}")

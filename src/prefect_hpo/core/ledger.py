@@ -7,8 +7,7 @@ from typing import Literal
 import numpy as np
 
 from prefect_hpo.core.jobs import Asked, Ended, Event, Job, Result, Scored, Told
-from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.ranking import non_dominated, objective_values, sort_key
+from prefect_hpo.core.problem import Problem, non_dominated, objective_values, sort_key
 from prefect_hpo.core.space import Params
 
 State = Literal["open", "complete", "pruned", "failed"]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from prefect_hpo.core.dimensions import label
+from prefect_hpo.core.space import label
 
 REPORT_NAME = "report.html"
 # An underscore within a word, and a colon or full stop that ends one, mean nothing to Markdown.

@@ -4,6 +4,7 @@ This file is saved with every model and runs where prefect-hpo is not installed,
 nothing from the package, and a predictor is stored as the plain dict of its attributes.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 _DATE_PARTS = ("month", "day", "day_of_week")
 
 
+@dataclass(eq=False, repr=False)
 class Predictor:
     """Answers for conformed rows.
 
@@ -20,27 +22,15 @@ class Predictor:
     `calibrated` gives probabilities for an estimator that has none.
     """
 
-    def __init__(
-        self,
-        schema: dict[str, dict[str, Any]],
-        raw: bool,
-        encoder: Any = None,
-        estimator: Any = None,
-        labels: Any = None,
-        fitted_codes: Any = None,
-        coded: bool = False,
-        target_scale: tuple[float, float] = (0.0, 1.0),
-        calibrated: Any = None,
-    ) -> None:
-        self.schema = schema
-        self.raw = raw
-        self.encoder = encoder
-        self.estimator = estimator
-        self.labels = labels
-        self.fitted_codes = fitted_codes
-        self.coded = coded
-        self.target_scale = target_scale
-        self.calibrated = calibrated
+    schema: dict[str, dict[str, Any]]
+    raw: bool
+    encoder: Any = None
+    estimator: Any = None
+    labels: Any = None
+    fitted_codes: Any = None
+    coded: bool = False
+    target_scale: tuple[float, float] = (0.0, 1.0)
+    calibrated: Any = None
 
     def inputs(self, features: pd.DataFrame) -> pd.DataFrame:
         """What the encoder takes: the original types if `raw`, else with dates as numbers."""

@@ -12,8 +12,8 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from prefect_hpo.core.dimensions import Choice
 from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.space import Choice
 from prefect_hpo.data.dataset import Dataset, Target, build_dataset, labelled_rows
 from prefect_hpo.data.identity import Hashes, hash_rows, identities, identity_columns
 from prefect_hpo.data.scoring import Metric, dummy_predictions, metric_classifies, resolve_metric

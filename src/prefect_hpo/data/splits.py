@@ -12,8 +12,8 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.identity import Hashes, mix
-from prefect_hpo.study.durations import to_seconds
 from prefect_hpo.study.schema import Study
+from prefect_hpo.study.settings import to_seconds
 
 MOST_TIME_HOLDOUT_ROWS = 10_000
 COMMON_ROW_SHARE = 0.01

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.core.home import LOOPBACK, home, is_held
-from prefect_hpo.deployments.servers.leases import ADDRESS_FILE, gate
+from prefect_hpo.deployments.servers.embedded_server import ADDRESS_FILE, gate
 from prefect_hpo.deployments.servers.prefect_server import configured_api_url
 from prefect_hpo.study.schema import Schedule
 from prefect_hpo.study.sources import describe

@@ -6,20 +6,20 @@ from mlflow import MlflowClient
 
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.engine.search_folder import FlowRun, SearchFolder, dead_folders
-from prefect_hpo.tracking import parents
+from prefect_hpo.tracking import history
 
 CloseFlowRun = Callable[[FlowRun, bool], bool]
 
 
 def close_dead_runs(client: MlflowClient, name: str, close: CloseFlowRun | None) -> None:
     """Close the study's searches that lack their lock here, or their heartbeat elsewhere."""
-    for run in parents.parent_runs(client, name, " and attributes.status = 'RUNNING'"):
+    for run in history.parent_runs(client, name, " and attributes.status = 'RUNNING'"):
         tags = run.data.tags
         folder = SearchFolder(name, tags[Tag.SEARCH])
         is_ours = folder.record.holder == tags[Tag.HOLDER]
-        if folder.is_alive or (not is_ours and parents.has_heartbeat(run)):
+        if folder.is_alive or (not is_ours and history.has_heartbeat(run)):
             continue
-        parents.close_dead_run(client, run)
+        history.close_dead_run(client, run)
         if close and not is_ours:
             close_flow_run_of(tags, close)
 

@@ -22,10 +22,10 @@ from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.home import write_whole
 from prefect_hpo.engine.fingerprint import code_digests, digest
 from prefect_hpo.engine.search_folder import SearchFolder, resume_command, unsettled_folders
-from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.outcome import OutcomeStudy
 from prefect_hpo.study.schema import (
+    Bilevel,
     BilevelStudy,
     EstimatorStudy,
     FunctionStudy,

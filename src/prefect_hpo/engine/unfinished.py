@@ -14,7 +14,7 @@ from prefect_hpo.engine.plan import Plan, continuing
 from prefect_hpo.engine.planning import make_plan
 from prefect_hpo.engine.search_folder import FlowRun, SearchFolder, unsettled_folders
 from prefect_hpo.engine.snapshot import load_snapshot
-from prefect_hpo.tracking import parents
+from prefect_hpo.tracking import history
 from prefect_hpo.tracking.journal import Header, read_header
 from prefect_hpo.tracking.outages import Client, unless_down
 
@@ -42,7 +42,7 @@ class EarlierSearch:
     def is_alive(self) -> bool:
         if self.folder.is_alive:
             return True
-        return not self.is_here and self.run is not None and parents.has_heartbeat(self.run)
+        return not self.is_here and self.run is not None and history.has_heartbeat(self.run)
 
     @property
     def has_finished(self) -> bool:
@@ -54,7 +54,7 @@ class EarlierSearch:
 
     @cached_property
     def journal_copy(self) -> bytes | None:
-        return parents.download_journal(self.client, self.run) if self.run else None
+        return history.download_journal(self.client, self.run) if self.run else None
 
     @cached_property
     def header(self) -> Header | None:
@@ -116,7 +116,7 @@ def placed(plan: Plan, **placing: object) -> Plan:
 
 def earlier_searches(client: Client, name: str) -> list[EarlierSearch]:
     """The study's searches in MLflow and on this machine, newest first."""
-    found: list[Run] = unless_down(client, lambda: parents.parent_runs(client, name), [])
+    found: list[Run] = unless_down(client, lambda: history.parent_runs(client, name), [])
     # A run that a lost reply doubled has no parameters.
     runs = {run.data.tags[Tag.SEARCH]: run for run in found if run.data.params}
     here = {folder.search_id for folder in unsettled_folders(name) if folder.is_resumable}

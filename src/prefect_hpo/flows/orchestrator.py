@@ -13,7 +13,6 @@ from prefect_hpo.core.errors import InputError, SearchError
 from prefect_hpo.deployments import events, flow_runs
 from prefect_hpo.deployments.prefect_private import drop_unsent_events
 from prefect_hpo.deployments.run_page import RunPage
-from prefect_hpo.deployments.servers import recording
 from prefect_hpo.deployments.servers.prefect_server import (
     configured_api_url,
     has_lasting_server,
@@ -51,7 +50,7 @@ class InThisFlow:
         try:
             return search.run()
         except BaseException:
-            self.is_lost = self.is_lost or not recording.prefect_answers(patient=False)
+            self.is_lost = self.is_lost or not flow_runs.prefect_answers(patient=False)
             raise
 
     def run_nested(self, searches: Callable[[Orchestrator], list[float]]) -> list[float]:
@@ -69,10 +68,10 @@ class InThisFlow:
         events.announce(result)
 
     def _report(self, writer: RunWriter, write_up: WriteUp, after: object) -> None:
-        self.is_lost = self.is_lost or not recording.prefect_answers(patient=True)
+        self.is_lost = self.is_lost or not flow_runs.prefect_answers(patient=True)
         state = report(writer, write_up, after, in_prefect=not self.is_lost, return_state=True)
         if not self.is_lost:
-            recording.wait_until_recorded(state)
+            flow_runs.wait_until_recorded(state)
         state.result()
 
 
@@ -82,7 +81,7 @@ class InOwnFlow(InThisFlow):
     def run_search(self, search: ReadySearch) -> SearchResult:
         wait_for_api()
         server = f"Prefect at {describe(configured_api_url())}"
-        if has_lasting_server() and not recording.prefect_answers(patient=False):
+        if has_lasting_server() and not flow_runs.prefect_answers(patient=False):
             raise SearchError(
                 f"{server} does not answer. Check PREFECT_API_URL, or unset it to use a local "
                 f"server. Then run: {resume_command(search.study)}"

@@ -1,20 +1,27 @@
-"""A named flow for each strategy and for outcomes, and `tune_with` for the user's own loop."""
+"""The flows of each strategy, of outcomes and of comparisons, and `tune_with`."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, cast
 
 from prefect import Flow, flow
+from prefect.artifacts import create_markdown_artifact
 from prefect.context import FlowRunContext
 
 from prefect_hpo.core.errors import InputError
+from prefect_hpo.deployments.servers.prefect_server import wait_for_api
+from prefect_hpo.engine.comparing import Contest
 from prefect_hpo.engine.entry import run_study
 from prefect_hpo.engine.orchestrator import Loop
 from prefect_hpo.engine.session import Request
-from prefect_hpo.flows.orchestrator import InThisFlow, flow_name, require_threads
+from prefect_hpo.flows.orchestrator import InOwnFlow, InThisFlow, flow_name, require_threads
 from prefect_hpo.hpo_strategies.catalog import find, split_spec
+from prefect_hpo.report.comparison import Comparison
 from prefect_hpo.report.results import SearchResult, TuneResult
 from prefect_hpo.study.loading import load_study
 from prefect_hpo.study.outcome import load_outcome
+from prefect_hpo.study.schema import SearchSettings
+from prefect_hpo.tracking.store import own_mlflow_settings
 
 
 @cache
@@ -56,3 +63,21 @@ def outcome(study: Any) -> SearchResult:
     """Find good and different inputs of a model. `study` is an outcome file, or its contents."""
     require_threads()
     return run_study(load_outcome(study), Request(InThisFlow()))
+
+
+def compare_strategies(
+    study: SearchSettings, strategies: Sequence[Any], seeds: int, shows_progress: bool
+) -> Comparison:
+    """Check every strategy against the study, and then run the flow."""
+    contest = Contest(study, strategies, seeds, Request(InOwnFlow(), shows_progress))
+
+    @flow(name="hpo-compare", persist_result=False)
+    def compare() -> Comparison:
+        comparison = contest.run()
+        create_markdown_artifact(comparison.as_markdown(), description="Strategies compared")
+        return comparison
+
+    with own_mlflow_settings():
+        contest.check()
+        wait_for_api()
+        return compare()

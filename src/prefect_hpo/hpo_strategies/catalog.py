@@ -16,85 +16,60 @@ from prefect_hpo.study.settings import Settings
 ENTRY_POINT_GROUP = "prefect_hpo.strategies"
 DEFAULT_STRATEGY = "auto"
 
-# By family and name: where the class lies, from the family's module, and what it does.
+# By family: each one's module and name, and what it does. Its class is that name in CamelCase.
 _BUILT_IN = {
     "automatic": {
-        "auto": (
-            ".auto:Auto",
-            "A cost-aware Gaussian process that knows other tables, and a race over folds",
+        ".auto:auto": (
+            "A cost-aware Gaussian process that knows other tables, and a race over folds"
         ),
     },
     "plain": {
-        "manual": (":Manual", "Only the configurations listed under `start`"),
-        "grid": (":Grid", "Every combination once; ranges are cut into points"),
-        "random": (":Random", "Independent draws from the priors, or a Sobol sequence"),
+        ":manual": "Only the configurations listed under `start`",
+        ":grid": "Every combination once; ranges are cut into points",
+        ":random": "Independent draws from the priors, or a Sobol sequence",
     },
     "model_based": {
-        "tpe": (".tpe:Tpe", "Where good trials are dense and bad ones sparse, by Optuna"),
-        "gp": (".gaussian_process:Gp", "Bayesian optimisation with a Gaussian process"),
-        "forest": (".ensemble:Forest", "Bayesian optimisation with a forest, as in SMAC"),
-        "ensemble": (
-            ".ensemble:Ensemble",
-            "A GP, a forest and networks, weighted by their accuracy",
+        ".tpe:tpe": "Where good trials are dense and bad ones sparse, by Optuna",
+        ".gaussian_process:gp": "Bayesian optimisation with a Gaussian process",
+        ".ensemble:forest": "Bayesian optimisation with a forest, as in SMAC",
+        ".ensemble:ensemble": "A GP, a forest and networks, weighted by their accuracy",
+        ".rbf:rbf": "DYCORS: a cubic interpolant, searched near the best trial",
+        ".harmonica:harmonica": "Finds the few bits that matter, and fixes them",
+        ".precedents:precedent_tree": (
+            "Searches the best leaves of a tree of known results, and reports them as rules"
         ),
-        "rbf": (".rbf:Rbf", "DYCORS: a cubic interpolant, searched near the best trial"),
-        "harmonica": (".harmonica:Harmonica", "Finds the few bits that matter, and fixes them"),
-        "precedent_tree": (
-            ".precedents:PrecedentTree",
-            "Searches the best leaves of a tree of known results, and reports them as rules",
-        ),
-        "precedent_neural": (
-            ".precedents:PrecedentNeural",
-            "Descends the input gradient of networks fitted to known results",
+        ".precedents:precedent_neural": (
+            "Descends the input gradient of networks fitted to known results"
         ),
     },
     "evolution": {
-        "genetic": (
-            ".steady_state:Genetic",
-            "Crosses and mutates the best trials; suits mixed spaces",
+        ".steady_state:genetic": "Crosses and mutates the best trials; suits mixed spaces",
+        ".steady_state:differential_evolution": (
+            "Steps by the differences between good trials (rand/1/bin)"
         ),
-        "differential_evolution": (
-            ".steady_state:DifferentialEvolution",
-            "Steps by the differences between good trials (rand/1/bin)",
-        ),
-        "cma_es": (".cma_es:CmaEs", "Adapts a normal distribution to the shape of the good region"),
-        "lineage": (".lineage:Lineage", "Separate families climb to several distinct optima"),
-        "pbt": (".pbt:Pbt", "Population-based training: weak members copy strong ones' weights"),
+        ".cma_es:cma_es": "Adapts a normal distribution to the shape of the good region",
+        ".lineage:lineage": "Separate families climb to several distinct optima",
+        ".pbt:pbt": "Population-based training: weak members copy strong ones' weights",
     },
     "early_stopping": {
-        "successive_halving": (
-            ".halving:SuccessiveHalving",
-            "Trains many trials briefly, and the best of them for longer",
+        ".halving:successive_halving": (
+            "Trains many trials briefly, and the best of them for longer"
         ),
-        "asha": (".asha:Asha", "Asynchronous successive halving: promotes as results arrive"),
-        "hyperband": (
-            ".halving:Hyperband",
-            "Successive halving from each starting budget in turn",
-        ),
-        "bohb": (".bohb:Bohb", "Hyperband that draws new trials from the density of good ones"),
-        "dehb": (".dehb:Dehb", "Hyperband with a differential-evolution population at each budget"),
-        "irace": (
-            ".irace:Irace",
-            "Races trials fold by fold, and drops those that a test finds worse",
-        ),
+        ".halving:asha": "Asynchronous successive halving: promotes as results arrive",
+        ".halving:hyperband": "Successive halving from each starting budget in turn",
+        ".bohb:bohb": "Hyperband that draws new trials from the density of good ones",
+        ".dehb:dehb": "Hyperband with a differential-evolution population at each budget",
+        ".irace:irace": "Races trials fold by fold, and drops those that a test finds worse",
     },
     "gradient": {
-        "hypergradient": (
-            ".descent:Hypergradient",
-            "Descends the validation loss in thousands of hyperparameters at once",
+        ".descent:hypergradient": (
+            "Descends the validation loss in thousands of hyperparameters at once"
         ),
-        "gradient_gp": (
-            ".gradient_gp:GradientGp",
-            "Bayesian optimisation that observes gradients too",
+        ".gradient_gp:gradient_gp": "Bayesian optimisation that observes gradients too",
+        ".descent:self_tuning": (
+            "Learns a network's dropout and weight decay in one training run, by a hypernetwork"
         ),
-        "self_tuning": (
-            ".descent:SelfTuning",
-            "Learns a network's dropout and weight decay in one training run, by a hypernetwork",
-        ),
-        "darts": (
-            ".descent:Darts",
-            "Learns a network's layers and activations as a softmax mixture",
-        ),
+        ".descent:darts": "Learns a network's layers and activations as a softmax mixture",
     },
 }
 
@@ -123,8 +98,9 @@ def catalog() -> dict[str, Entry]:
     """Every strategy by name: the built-in ones, then those of installed plug-ins."""
     entries = {}
     for family, strategies in _BUILT_IN.items():
-        for name, (path, summary) in strategies.items():
-            where = f"{__package__}.{family}{path}"
+        for place, summary in strategies.items():
+            module, name = place.split(":")
+            where = f"{__package__}.{family}{module}:{name.title().replace('_', '')}"
             entries[name] = Entry(name, family.replace("_", " "), where, summary)
     for point in entry_points(group=ENTRY_POINT_GROUP):
         summary = f"From {point.value}"

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_hpo.core.jobs import Job, Result
-from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.ranking import objective_values, sort_key
+from prefect_hpo.core.problem import Problem, objective_values, sort_key
 from prefect_hpo.core.space import Floats, Params, params_key
 
 MOST_PRECEDENTS = 100

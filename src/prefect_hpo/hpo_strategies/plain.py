@@ -5,10 +5,9 @@ import math
 import numpy as np
 from pydantic import Field
 
-from prefect_hpo.core.dimensions import Choice, Range
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.space import Floats, Params, Space
+from prefect_hpo.core.space import Choice, Floats, Params, Range, Space
 from prefect_hpo.hpo_strategies.history import History
 from prefect_hpo.hpo_strategies.sampler import Sampler
 from prefect_hpo.study.settings import Settings

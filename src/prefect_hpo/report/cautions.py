@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from prefect_hpo.core.dimensions import Choice, Dimension, Range
 from prefect_hpo.core.ledger import Ledger, Trial
-from prefect_hpo.core.space import Floats, Space
+from prefect_hpo.core.space import Choice, Dimension, Floats, Range, Space
 from prefect_hpo.core.text import Table, shorten, shown
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.splits import Split

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 
-from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.ledger import Ledger, Trial
-from prefect_hpo.core.space import Floats, Params, Space
+from prefect_hpo.core.space import Floats, Params, Range, Space
 from prefect_hpo.core.text import Table, counted, shorten, shown
 from prefect_hpo.tracking.journal import Header
 

@@ -10,7 +10,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from prefect_hpo.hpo_strategies.search import Search
-from prefect_hpo.study.durations import in_words
+from prefect_hpo.study.settings import in_words
 from prefect_hpo.tracking.journal import Header
 
 LIVE_SECONDS = 0.25

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from prefect_hpo.core.dimensions import label
+from prefect_hpo.core.space import label
 from prefect_hpo.core.text import Table, shorten
 
 if TYPE_CHECKING:

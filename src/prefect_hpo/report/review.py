@@ -9,7 +9,7 @@ from typing import Any
 from prefect_hpo.core.ledger import Ledger
 from prefect_hpo.core.text import REPORT_NAME, escape
 from prefect_hpo.data.prepared import PreparedTable
-from prefect_hpo.data.writing import write_csv
+from prefect_hpo.data.tables.delimited import write_csv
 from prefect_hpo.registry.challenger import TableChallenger
 from prefect_hpo.report import summary
 from prefect_hpo.report.cautions import (

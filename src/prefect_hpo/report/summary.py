@@ -15,7 +15,7 @@ from prefect_hpo.report.results import (
     SkippedResult,
     TuneResult,
 )
-from prefect_hpo.study.durations import in_words
+from prefect_hpo.study.settings import in_words
 
 if TYPE_CHECKING:
     from prefect_hpo.report.contents import Report

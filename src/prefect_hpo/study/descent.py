@@ -6,10 +6,9 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.core.problem import Resource
-from prefect_hpo.core.space import Space
+from prefect_hpo.core.space import Range, Space
 from prefect_hpo.study.schema import Budget
 from prefect_hpo.study.settings import Settings
 from prefect_hpo.study.space_spec import parse_space

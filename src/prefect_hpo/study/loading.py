@@ -17,9 +17,8 @@ from ruamel.yaml.events import (
 )
 
 from prefect_hpo.core.errors import InputError, unknown
-from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.local_code import LocalCode
-from prefect_hpo.study.schema import BilevelStudy, Budget, DataSpec, FunctionStudy, Study
+from prefect_hpo.study.schema import Bilevel, BilevelStudy, Budget, DataSpec, FunctionStudy, Study
 
 STUDY_SUFFIXES = (".yaml", ".yml")
 LARGEST_FILE = 500_000

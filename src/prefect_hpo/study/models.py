@@ -11,9 +11,8 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from prefect_hpo.core.dimensions import Choice, Dimension, Range, label
 from prefect_hpo.core.errors import InputError, unknown
-from prefect_hpo.core.space import Params, Space
+from prefect_hpo.core.space import Choice, Dimension, Params, Range, Space, label
 from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.presets import PRESETS, Encoding, Preset
 from prefect_hpo.study.schema import Study

@@ -7,10 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Discriminator, Field, PositiveInt, Tag, model_validator
 
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.study.durations import Seconds
 from prefect_hpo.study.loading import is_study_file, read_settings
 from prefect_hpo.study.schema import FunctionStudy, Names
-from prefect_hpo.study.settings import Settings
+from prefect_hpo.study.settings import Seconds, Settings
 from prefect_hpo.study.sources import ReadOptions, SqlSource, describe, has_inline_secret
 
 REFINING_SHARE = 1 / 3

@@ -1,6 +1,8 @@
 """The study file's schema, which the command and the Python functions share."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
 from pydantic import (
@@ -14,10 +16,8 @@ from pydantic import (
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.problem import Resource, ResourceKind
-from prefect_hpo.study.bilevel import Bilevel
-from prefect_hpo.study.durations import Seconds, to_seconds
 from prefect_hpo.study.local_code import LocalCode
-from prefect_hpo.study.settings import Settings
+from prefect_hpo.study.settings import Seconds, Settings, to_seconds
 from prefect_hpo.study.sources import (
     PrecedentSource,
     ReadOptions,
@@ -33,6 +33,7 @@ Task = Literal["binary", "multiclass", "regression"]
 Names = Annotated[
     list[str], BeforeValidator(lambda given: [given] if isinstance(given, str | int) else given)
 ]
+Loss = Callable[[Any, Any, Any], Any]
 
 
 class DataSpec(Settings):
@@ -237,6 +238,27 @@ class FunctionStudy(SearchSettings):
     """A search for the parameters at which a function is lowest."""
 
     objective: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bilevel:
+    """Losses for `minimize` to descend. Each is a JAX function of `(weights, hyper, data)`.
+
+    `weights` and `hyper` are the starting values: arrays, or dicts and lists of them. Training
+    minimises `training_loss` over the weights, and the search minimises `validation_loss` of the
+    trained weights over `hyper`, within `bounds`. `check_loss`, on other rows, stops a descent
+    that overfits and ranks the trials. `train` replaces the built-in training: it takes the same
+    arguments as a loss, and returns the trained weights.
+    """
+
+    training_loss: Loss
+    validation_loss: Loss
+    weights: Any
+    hyper: Any
+    data: Any = None
+    check_loss: Loss | None = None
+    train: Callable[[Any, Any, Any], Any] | None = None
+    bounds: tuple[float, float] = (float("-inf"), float("inf"))
 
 
 class BilevelStudy(FunctionStudy):

@@ -7,9 +7,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, StrictFloat, StrictInt, model_validator
 
-from prefect_hpo.core.dimensions import Choice, Dimension, Range, label
 from prefect_hpo.core.errors import InputError, unknown
-from prefect_hpo.core.space import Params, Space
+from prefect_hpo.core.space import Choice, Dimension, Params, Range, Space, label
 from prefect_hpo.study.settings import Settings
 
 UNBOUNDED_TAIL = 1e-4

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
-from prefect_hpo.core.dimensions import Choice, Dimension
 from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.core.problem import Precedent
-from prefect_hpo.core.space import Space
+from prefect_hpo.core.space import Choice, Dimension, Space
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.data.reading import read_table
 from prefect_hpo.data.tables.fetching import Address, database_url

@@ -10,13 +10,12 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Run
 
 from prefect_hpo.core.ledger import Ledger
 from prefect_hpo.core.tags import Tag
-from prefect_hpo.tracking import parents, trial_runs
+from prefect_hpo.tracking import history, trial_runs
 from prefect_hpo.tracking.heartbeat import Heartbeat
 from prefect_hpo.tracking.journal import Journal
 from prefect_hpo.tracking.outages import Client
 from prefect_hpo.tracking.store import all_runs, ensure_experiment, public_uri
-from prefect_hpo.tracking.trial_runs import as_params, as_tags, milliseconds
-from prefect_hpo.tracking.trial_writer import TrialWriter
+from prefect_hpo.tracking.trial_runs import TrialWriter, as_params, as_tags, milliseconds
 
 RECORD_FORMAT = 1
 PASS_SECONDS = 0.2
@@ -77,7 +76,7 @@ class RunWriter:
         with self._writing:
             self._write_new(lambda: False)
             self._copy_journal()
-            parents.discard_open_runs(
+            history.discard_open_runs(
                 self.client, self.experiment_id, self.header.search_id, self.run_id
             )
 
@@ -161,7 +160,7 @@ class RunWriter:
 
     def _copy_journal(self) -> None:
         if (size := self._journal.stat().st_size) != self._copied_size:
-            parents.upload_journal(self.client, self.run_id, self._journal)
+            history.upload_journal(self.client, self.run_id, self._journal)
             self._copied_size = size
 
     def annotate(

@@ -121,3 +121,9 @@ def all_runs(client: MlflowClient, experiment_id: str, where: str) -> Iterator[R
         yield from page
         if not (token := page.token):
             return
+
+
+def discard(client: MlflowClient, run: Run) -> None:
+    """Removes a run that a lost reply doubled, or that the journal does not bear out."""
+    client.set_terminated(run.info.run_id, "KILLED")
+    client.delete_run(run.info.run_id)

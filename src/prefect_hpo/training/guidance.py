@@ -9,9 +9,8 @@ from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
-from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.problem import Guidance, Prior, Resource
-from prefect_hpo.core.space import Params, params_key
+from prefect_hpo.core.space import Params, Range, params_key
 from prefect_hpo.data.scoring import Metric
 from prefect_hpo.data.sklearn_private import score_function
 from prefect_hpo.data.splits import Folds

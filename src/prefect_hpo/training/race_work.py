@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.jobs import Job, Result
+from prefect_hpo.core.space import Range
 from prefect_hpo.data.predictor import Predictor
 from prefect_hpo.data.scoring import Metric, Predictions
 from prefect_hpo.data.splits import Rows

@@ -6,9 +6,9 @@ from typing import Literal
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.problem import Needs, Resource, ResourceKind
+from prefect_hpo.core.space import Range
 from prefect_hpo.data.splits import Folds
 from prefect_hpo.study.models import ModelChoice
 from prefect_hpo.study.schema import Budget

@@ -1,4 +1,4 @@
-"""Splits CSV and its relatives into cells of text, indexed by line number."""
+"""CSV and its relatives: splitting them into cells of text by line number, and writing them."""
 
 import csv
 import io
@@ -6,6 +6,8 @@ import re
 from collections import Counter
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 import pyarrow as pa
@@ -17,6 +19,8 @@ from prefect_hpo.core.errors import InputError
 SEPARATORS = "\t;|,"
 SAMPLE_BYTES = 1 << 20
 SAMPLE_ROWS = 200
+# A lone sign and a signed number are not formulas.
+_FORMULA = r"^(?=[=@\t\r]|[+-](?![\d.]*$))"
 
 
 def find_separator(data: bytes) -> str:
@@ -127,3 +131,10 @@ def _filled_width(cells: list[str]) -> int:
 
 def _is_blank(cells: list[str]) -> bool:
     return not any(map(str.strip, cells)) or (len(cells) == 1 and cells[0].startswith("```"))
+
+
+def write_csv(table: pd.DataFrame, destination: Path | TextIO) -> None:
+    """Writes CSV, with an apostrophe before text that a spreadsheet would run as a formula."""
+    guarded = table.replace(_FORMULA, "'", regex=True)
+    names = pd.Series(table.columns, dtype=object).replace(_FORMULA, "'", regex=True)
+    guarded.to_csv(destination, index=False, header=list(names), lineterminator="\n")

@@ -1,6 +1,7 @@
 """Joins the home's Prefect server, starting it if none is running.
 
-All processes on one home share it. A `full` server also runs the UI and fires schedules.
+All processes on one home share it, and each holds a lease, which is a file lock and so ends
+however its process dies. A `full` server also runs the UI and fires schedules.
 """
 
 import json
@@ -10,18 +11,43 @@ import subprocess
 import sys
 import time
 import urllib.request
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from filelock import FileLock
 
 from prefect_hpo.core.errors import InputError, SearchError
-from prefect_hpo.core.home import LOOPBACK, home
+from prefect_hpo.core.home import LOOPBACK, home, is_held
 from prefect_hpo.core.process import NO_TELEMETRY
-from prefect_hpo.deployments.servers.leases import ADDRESS_FILE, gate, has_users, take_lease
 
 LONGEST_START_SECONDS = 300
 LONGEST_STOP_SECONDS = 20
+ADDRESS_FILE = "address"
+
+
+def take_lease(folder: Path, port: int) -> FileLock:
+    lease = FileLock(folder / f"{port}-{uuid.uuid4().hex}.lease", thread_local=False)
+    lease.acquire()
+    return lease
+
+
+def has_users(folder: Path, port: int) -> bool:
+    """Whether a lease is held; if not, remove the address so nobody joins. Needs the `gate`."""
+    for path in folder.glob(f"{port}-*.lease"):
+        if is_held(path):
+            return True
+        path.unlink(missing_ok=True)
+    with suppress(FileNotFoundError):
+        if json.loads((folder / ADDRESS_FILE).read_bytes())[0] == port:
+            (folder / ADDRESS_FILE).unlink()
+    return False
+
+
+def gate(folder: Path) -> FileLock:
+    """The lock for joining a server and for stopping it, so that the two never cross."""
+    return FileLock(folder / "gate.lock")
 
 
 def listen(port: int, option: str) -> socket.socket:

@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from prefect_hpo.deployments.servers.leases import gate, has_users
+from prefect_hpo.deployments.servers.embedded_server import gate, has_users
 
 LEASE_CHECK_SECONDS = 0.1
 SHUTDOWN_SECONDS = 5

@@ -12,7 +12,7 @@ from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.orchestrator import Steps
 from prefect_hpo.engine.plan import Plan
 from prefect_hpo.engine.search_folder import SearchFolder
-from prefect_hpo.hpo_strategies.evolution.diversity import distinct_best
+from prefect_hpo.hpo_strategies.evolution.operators import distinct_best
 from prefect_hpo.registry.fresh_process import FreshProcess
 from prefect_hpo.report.links import run_url
 from prefect_hpo.report.results import SearchResult

@@ -5,10 +5,9 @@ from functools import partial
 
 import pandas as pd
 
-from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.space import Space
+from prefect_hpo.core.space import Range, Space
 from prefect_hpo.data.columns import find_column
 from prefect_hpo.engine.fingerprint import digest
 from prefect_hpo.engine.inputs import Inputs

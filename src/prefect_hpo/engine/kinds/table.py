@@ -1,9 +1,16 @@
 """The search for a table's best model, which is scored on a holdout and registered."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
 from prefect_hpo.core.errors import InputError, SearchError, unknown
 from prefect_hpo.core.space import Params
@@ -11,14 +18,14 @@ from prefect_hpo.core.tags import Tag
 from prefect_hpo.data.prepared import PreparedTable, check_table, split_table
 from prefect_hpo.data.splits import Folds
 from prefect_hpo.engine.candidates import Registered, Registrar
+from prefect_hpo.engine.fingerprint import is_same_study
 from prefect_hpo.engine.inputs import Inputs
-from prefect_hpo.engine.kinds.defaults import DefaultsFit
 from prefect_hpo.engine.kinds.kind import Finished, Kind, Searched
-from prefect_hpo.engine.kinds.skipping import remember_rows, too_little_change
-from prefect_hpo.engine.kinds.table_fit import BestTrial, TableFit
+from prefect_hpo.engine.kinds.table_fit import BestTrial, DefaultsFit, TableFit
 from prefect_hpo.engine.kinds.table_plan import Posed, TablePlan, plan_table, pose_fits
 from prefect_hpo.hpo_strategies.catalog import method_of
 from prefect_hpo.registry.challenger import TableChallenger
+from prefect_hpo.registry.versions import Registry
 from prefect_hpo.report.results import TuneResult
 from prefect_hpo.report.review import review
 from prefect_hpo.study.schema import Study
@@ -36,6 +43,8 @@ _LOGGED_SCORES = (
     *("cv_score", "holdout_score", "dummy_score", "default_score", "champion_score"),
     *("nested_score", "optimism"),
 )
+LEAST_CHANGE = 0.02
+ROWS_ARTIFACT = "row_hashes.npy"
 
 
 class TableKind(Kind):
@@ -179,4 +188,39 @@ def _log(result: TuneResult, plan: TablePlan, writer: RunWriter) -> None:
     tags = {Tag.DECISION: result.decision, Tag.REASON: result.reason, Tag.VERSION: result.version}
     writer.annotate(
         scores | {"holdout_low": low, "holdout_high": high}, tags=tags | schedule_tag(plan.study)
+    )
+
+
+def remember_rows(client: MlflowClient, run_id: str, row_hashes: Any) -> None:
+    """Log a hash of each row with the search, for the next run to compare its own with."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, ROWS_ARTIFACT)
+        np.save(path, row_hashes)
+        client.log_artifact(run_id, str(path))
+
+
+def count_changed(now: Any, then: Any) -> int:
+    """Rows added or rows removed, whichever is more. A changed row is one of each."""
+    surplus = pd.Series(now).value_counts().sub(pd.Series(then).value_counts(), fill_value=0)
+    return int(max(surplus[surplus > 0].sum(), -surplus[surplus < 0].sum()))
+
+
+def too_little_change(plan: TablePlan, inputs: Inputs) -> str | None:
+    """The reason to skip, if the study is as it was and nearly all its rows are too."""
+    client, last = inputs.client(), next(iter(inputs.history), None)
+    if last is None or not is_same_study(last.header, plan.fingerprint):
+        return None
+    if plan.registers and Registry(client, plan.study.name).model() is None:
+        return None  # Someone deleted what the last search made.
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            then = np.load(client.download_artifacts(last.run.info.run_id, ROWS_ARTIFACT, folder))
+        except (MlflowException, OSError):
+            return None
+    changed, rows = count_changed(plan.table.row_hashes, then), len(plan.table.rows)
+    if changed >= LEAST_CHANGE * rows:
+        return None
+    return (
+        f"The study is unchanged, and {changed:,} of {rows:,} rows are new, changed or gone since "
+        f"the last search, which is under {LEAST_CHANGE:.0%}."
     )

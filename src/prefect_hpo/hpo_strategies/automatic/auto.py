@@ -10,7 +10,7 @@ from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Needs, Problem
 from prefect_hpo.hpo_strategies.automatic.local_gp import LocalGp
 from prefect_hpo.hpo_strategies.automatic.transfer import is_timed
-from prefect_hpo.hpo_strategies.early_stopping.asha import Asha, Rung
+from prefect_hpo.hpo_strategies.early_stopping.halving import Asha, Rung
 from prefect_hpo.hpo_strategies.strategy import Strategy
 from prefect_hpo.study.settings import Settings
 

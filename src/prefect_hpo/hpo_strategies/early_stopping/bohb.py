@@ -4,9 +4,8 @@ import numpy as np
 from pydantic import Field
 from scipy.special import logsumexp
 
-from prefect_hpo.core.dimensions import Choice
 from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.space import Floats, Params, Space
+from prefect_hpo.core.space import Choice, Floats, Params, Space
 from prefect_hpo.hpo_strategies.early_stopping.halving import HalvingOptions, Hyperband, RungOptions
 from prefect_hpo.hpo_strategies.evolution.operators import normal_within_unit
 from prefect_hpo.hpo_strategies.history import Evidence, History

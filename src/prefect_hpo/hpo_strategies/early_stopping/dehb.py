@@ -8,8 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from prefect_hpo.core.jobs import Job, Result
-from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.ranking import best_first
+from prefect_hpo.core.problem import Problem, best_first
 from prefect_hpo.core.space import Floats, Params
 from prefect_hpo.hpo_strategies.batches import Batches, Request
 from prefect_hpo.hpo_strategies.early_stopping.halving import HalvingOptions, Hyperband

@@ -11,12 +11,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy import stats
 
-from prefect_hpo.core.dimensions import Choice
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.jobs import Result
-from prefect_hpo.core.problem import Needs, Problem
-from prefect_hpo.core.ranking import best_first
-from prefect_hpo.core.space import Floats, Params, Space
+from prefect_hpo.core.problem import Needs, Problem, best_first
+from prefect_hpo.core.space import Choice, Floats, Params, Space
 from prefect_hpo.hpo_strategies.batches import Batches, BatchStrategy, Finished, Request
 from prefect_hpo.hpo_strategies.evolution.operators import normal_within_unit
 from prefect_hpo.study.settings import Settings

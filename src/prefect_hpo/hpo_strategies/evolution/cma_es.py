@@ -8,10 +8,9 @@ import numpy as np
 from cmaes import CatCMAwM, get_warm_start_mgd
 from pydantic import Field
 
-from prefect_hpo.core.dimensions import Choice
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.space import Floats, Params, params_key
+from prefect_hpo.core.space import Choice, Floats, Params, params_key
 from prefect_hpo.hpo_strategies.evolution.operators import unordered
 from prefect_hpo.hpo_strategies.history import Evidence, History
 from prefect_hpo.hpo_strategies.sampler import Sampler

@@ -9,12 +9,11 @@ import numpy as np
 from pydantic import Field
 
 from prefect_hpo.core.jobs import Job, Result
-from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.ranking import best_first, objective_values, sort_key
+from prefect_hpo.core.problem import Problem, best_first, objective_values, sort_key
 from prefect_hpo.core.space import Params, Space, params_key
 from prefect_hpo.hpo_strategies.batches import Finished
-from prefect_hpo.hpo_strategies.evolution.diversity import distinct_best
 from prefect_hpo.hpo_strategies.evolution.operators import (
+    distinct_best,
     genes,
     population_size,
     reflect,

@@ -1,12 +1,13 @@
-"""Configurations as unit vectors, and the ways to make a new vector from others."""
+"""Configurations as unit vectors: making a new one from others, and picking distinct ones."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from prefect_hpo.core.dimensions import Choice
 from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.space import Floats, Params, Space
+from prefect_hpo.core.space import Choice, Floats, Params, Space
 
 USUAL_TRIALS = 100
 
@@ -58,3 +59,34 @@ def normal_within_unit(centres: Floats, widths: Floats | float, rng: np.random.G
     """Truncated normal draws. `scipy.stats.truncnorm` would cost more than a whole suggestion."""
     quantiles = rng.uniform(ndtr(-centres / widths), ndtr((1 - centres) / widths))
     return np.asarray(np.clip(centres + widths * ndtri(quantiles), 0, 1))
+
+
+def distinct_best(space: Space, ranked: Sequence[Params], count: int, seed: int = 0) -> list[int]:
+    """Indices of each K-means cluster's best, of at most `count` clusters, best first.
+
+    `ranked` goes from best to worst. A cluster of poor points has a best too, so pass only
+    candidates that would be acceptable.
+    """
+    from sklearn.cluster import KMeans
+
+    if not ranked or not space.free:
+        return [0] if ranked else []
+    points = _coordinates(space, ranked)
+    clusters = min(count, len(np.unique(points, axis=0)))
+    labels = KMeans(clusters, n_init=4, random_state=seed % 2**32).fit_predict(points)
+    return sorted(np.unique(labels, return_index=True)[1].tolist())
+
+
+def _coordinates(space: Space, configurations: Sequence[Params]) -> Floats:
+    """Unit coordinates in which any two choices are as far apart as the ends of a range."""
+    units = np.array([space.to_unit(params) for params in configurations])
+    columns = []
+    for name, column in zip(space.free, units.T, strict=True):
+        dimension = space.dimensions[name]
+        if isinstance(dimension, Choice):
+            active = np.array([name in params for params in configurations])
+            picked = dimension.indices(column)[:, None] == np.arange(dimension.size)
+            columns.append((picked & active[:, None]) / np.sqrt(2))
+        else:
+            columns.append(column)
+    return np.column_stack(columns)

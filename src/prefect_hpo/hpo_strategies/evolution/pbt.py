@@ -5,12 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from prefect_hpo.core.dimensions import Dimension, Range, Value
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.jobs import Job, Result
-from prefect_hpo.core.problem import Needs, Problem
-from prefect_hpo.core.ranking import best_first, sort_key
-from prefect_hpo.core.space import Params, Space
+from prefect_hpo.core.problem import Needs, Problem, best_first, sort_key
+from prefect_hpo.core.space import Dimension, Params, Range, Space, Value
 from prefect_hpo.hpo_strategies.batches import Batches, BatchStrategy, Finished, Request
 from prefect_hpo.hpo_strategies.sampler import params_table
 from prefect_hpo.study.settings import Settings
@@ -189,17 +187,15 @@ def perturb(
     rng: np.random.Generator,
 ) -> Params:
     """The explore step: each unfrozen value is redrawn with the chance `resample`, or scaled."""
-    child: Params = {}
-    for name, dimension in space.dimensions.items():
-        if not space.is_active(name, child):
-            continue
+
+    def explored(name: str, dimension: Dimension) -> Value:
         if name in frozen:
-            child[name] = params[name]
-        elif name not in params or rng.random() < resample:
-            child[name] = dimension.from_unit(rng.random())
-        else:
-            child[name] = _scaled(dimension, params[name], float(rng.choice(factors)))
-    return child
+            return params[name]
+        if name not in params or rng.random() < resample:
+            return dimension.from_unit(rng.random())
+        return _scaled(dimension, params[name], float(rng.choice(factors)))
+
+    return space.build(explored)
 
 
 def _scaled(dimension: Dimension, value: Value, factor: float) -> Value:

@@ -7,13 +7,11 @@ import numpy as np
 from pydantic import Field
 from scipy.spatial.distance import cdist
 
-from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.space import Floats, Params, params_key
+from prefect_hpo.core.space import Floats, Params, Range, params_key
 from prefect_hpo.hpo_strategies.history import Evidence
-from prefect_hpo.hpo_strategies.model_based.acquisition import maximise
-from prefect_hpo.hpo_strategies.model_based.base import GOOD_POINTS
+from prefect_hpo.hpo_strategies.model_based.base import GOOD_POINTS, maximise
 from prefect_hpo.hpo_strategies.model_based.gaussian_process import Gp, Kernel, Posterior
 from prefect_hpo.study.descent import INNER_LOSS, KERNEL, UNROLLED_NETWORK, GradientPreset
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_hpo.core.dimensions import Choice, Range
-from prefect_hpo.core.space import Floats, Params, Space
+from prefect_hpo.core.space import Choice, Floats, Params, Range, Space
 
 MOST_STEPS = 1000  # A range with more values than this is modelled as continuous.
 CELLS = 512

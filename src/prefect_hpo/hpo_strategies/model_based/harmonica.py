@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from pydantic import Field
 from sklearn.linear_model import lasso_path
 
-from prefect_hpo.core.dimensions import Choice
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.process import ignoring_warnings
-from prefect_hpo.core.space import Floats, Params
+from prefect_hpo.core.space import Choice, Floats, Params
 from prefect_hpo.hpo_strategies.history import History, normal_scores
 from prefect_hpo.hpo_strategies.model_based.base import standardised
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding, Region

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,8 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial, create_trial
 from pydantic import Field
 
-from prefect_hpo.core.dimensions import Choice, Dimension, Range
 from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.space import Params, params_key
+from prefect_hpo.core.space import Choice, Dimension, Params, Range, Value, params_key
 from prefect_hpo.hpo_strategies.history import History
 from prefect_hpo.hpo_strategies.model_based.pooling import pooled_evidence
 from prefect_hpo.hpo_strategies.sampler import Sampler
@@ -79,7 +79,8 @@ class Tpe(Sampler):
         )
         study_id = self._storage.create_new_study([optuna.study.StudyDirection.MINIMIZE], "tpe")
         try:
-            return self._params(optuna.Study("tpe", self._storage, sampler).ask())
+            trial = optuna.Study("tpe", self._storage, sampler).ask()
+            return self.space.build(partial(self._value, trial))
         finally:
             self._storage.delete_study(study_id)
 
@@ -96,24 +97,17 @@ class Tpe(Sampler):
         trial.number, trial.value = number, float(loss)
         return trial
 
-    def _params(self, trial: optuna.Trial) -> Params:
-        params: Params = {}
-        for name, dimension in self.space.dimensions.items():
-            if not self.space.is_active(name, params):
-                continue
-            whole = self._distributions.get(name)
-            if dimension.size == 1:
-                params[name] = dimension.from_unit(0.5)
-            elif isinstance(dimension, Choice):
-                index = trial.suggest_categorical(name, range(dimension.size))
-                params[name] = dimension.values[index]
-            elif isinstance(whole, IntDistribution):
-                origin, step = _ruler(dimension)
-                count = trial.suggest_int(name, whole.low, whole.high, log=whole.log)
-                params[name] = dimension.snap(origin + step * count)
-            else:
-                params[name] = dimension.from_unit(trial.suggest_float(name, 0, 1))
-        return params
+    def _value(self, trial: optuna.Trial, name: str, dimension: Dimension) -> Value:
+        if dimension.size == 1:
+            return dimension.from_unit(0.5)
+        if isinstance(dimension, Choice):
+            return dimension.values[trial.suggest_categorical(name, range(dimension.size))]
+        whole = self._distributions[name]
+        if not isinstance(whole, IntDistribution):
+            return dimension.from_unit(trial.suggest_float(name, 0, 1))
+        origin, step = _ruler(dimension)
+        count = trial.suggest_int(name, whole.low, whole.high, log=whole.log)
+        return dimension.snap(origin + step * count)
 
 
 def _distribution(dimension: Dimension) -> BaseDistribution:

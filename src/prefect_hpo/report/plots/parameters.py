@@ -6,8 +6,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from prefect_hpo.core.dimensions import Choice, Dimension, Range, Value
-from prefect_hpo.core.space import Params
+from prefect_hpo.core.space import Choice, Dimension, Params, Range, Value
 from prefect_hpo.core.text import shorten, shown
 from prefect_hpo.report.leaderboard import Leaderboard, subsample
 from prefect_hpo.report.plots import canvas

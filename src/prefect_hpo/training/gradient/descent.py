@@ -11,8 +11,8 @@ from jax.scipy.sparse.linalg import cg
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.space import Floats
-from prefect_hpo.study.bilevel import Bilevel, Loss
 from prefect_hpo.study.descent import UNROLLED, DescentSettings
+from prefect_hpo.study.schema import Bilevel, Loss
 from prefect_hpo.training.gradient.runtime import jax, jnp, optax
 
 NEWTON_STEPS = 50

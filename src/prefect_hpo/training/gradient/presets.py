@@ -13,8 +13,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from prefect_hpo.core.space import Floats
-from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.descent import UNROLLED, DescentSettings
+from prefect_hpo.study.schema import Bilevel
 from prefect_hpo.training.gradient import networks
 from prefect_hpo.training.gradient.descent import Descent, Hypergradient, Point
 from prefect_hpo.training.gradient.networks import Network, row_losses

@@ -3,7 +3,8 @@
 On a table, hyperparameters are learned inside each fold's training rows and scored on the rest.
 """
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,17 +19,53 @@ from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.space import Params, params_key
 from prefect_hpo.data.predictor import Predictor
 from prefect_hpo.data.splits import Rows
-from prefect_hpo.study.bilevel import Bilevel
 from prefect_hpo.study.descent import INNER_LOSS, DescentSettings
 from prefect_hpo.study.models import Model
+from prefect_hpo.study.schema import Bilevel
 from prefect_hpo.training.fitting import TrainingRows
 from prefect_hpo.training.function_work import FunctionWork
-from prefect_hpo.training.gradient.progress import STEPS, Progress
 from prefect_hpo.training.gradient.sample import Learner, Sample, Values, inner_folds
 from prefect_hpo.training.table_work import TableWork
 
 if TYPE_CHECKING:
     from prefect_hpo.training.gradient.descent import Descent, Point
+STEPS = "steps"
+
+
+@dataclass
+class Progress:
+    """A descent's checkpoint. Step 0 is a candidate too, so descending never scores worse."""
+
+    state: Any
+    best: Result
+    best_state: Any
+    steps: int = 0
+    best_steps: int = 0
+
+    @classmethod
+    def begin(cls, state: Any, score: Callable[[Any], Result]) -> "Progress":
+        return cls(state, score(state), state)
+
+    def run(
+        self,
+        job: Job,
+        block: int,
+        patience: int,
+        advance: Callable[[Any, int], Any],
+        score: Callable[[Any], Result],
+    ) -> Result:
+        """Descend to the job's budget, unless `patience` blocks in a row have brought no gain."""
+        while self.steps < job.budget and self.steps - self.best_steps < patience * block:
+            count = min(block, job.budget - self.steps)
+            self.state, self.steps = advance(self.state, count), self.steps + count
+            result = score(self.state)
+            if _loss(result) < _loss(self.best):
+                self.best, self.best_state, self.best_steps = result, self.state, self.steps
+        return replace(self.best, chosen={STEPS: self.best_steps} if job.last else {})
+
+
+def _loss(result: Result) -> float:
+    return math.inf if result.loss is None or math.isnan(result.loss) else result.loss
 
 
 @dataclass(kw_only=True)

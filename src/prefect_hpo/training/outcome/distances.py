@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from prefect_hpo.core.dimensions import Range
-from prefect_hpo.core.space import Floats
+from prefect_hpo.core.space import Floats, Range
 from prefect_hpo.training.outcome.features import MOST_CATEGORIES, Features
 
 NEIGHBOURS = 5

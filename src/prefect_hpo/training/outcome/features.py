@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from prefect_hpo.core.dimensions import Choice, Dimension, Range
 from prefect_hpo.core.errors import InputError, unknown
-from prefect_hpo.core.space import Params, Space
+from prefect_hpo.core.space import Choice, Dimension, Params, Range, Space
 from prefect_hpo.data.columns import Schema, find_column
 from prefect_hpo.study.outcome import Bounds, Limits, OutcomeSpec
 

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from prefect_hpo.core.dimensions import Range
 from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.problem import Problem
-from prefect_hpo.core.space import Params
+from prefect_hpo.core.space import Params, Range
 from prefect_hpo.study.outcome import OutcomeSpec
 from prefect_hpo.training.outcome.distances import Separation
 from prefect_hpo.training.outcome.landscape import Landscape

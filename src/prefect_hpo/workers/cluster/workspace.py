@@ -18,8 +18,7 @@ from dask.typing import Key
 from distributed import Worker, get_worker
 
 from prefect_hpo.workers.cluster.dask_private import is_wanted, memory_limit
-from prefect_hpo.workers.local_pool import LocalPool
-from prefect_hpo.workers.memory import WORKERS_SHARE
+from prefect_hpo.workers.local_pool import WORKERS_SHARE, LocalPool
 from prefect_hpo.workers.worker import CODE, CODE_ARCHIVE, run_pickled
 
 LEASE_CHECK_SECONDS = 0.25
