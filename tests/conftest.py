@@ -76,7 +76,7 @@ def simulated(monkeypatch, shared_home):
 
     from benchmarks.planning import plan_of
     from prefect_hpo import api
-    from prefect_hpo.engine.kinds.estimator import tabulate
+    from prefect_hpo.engine.kinds.function import tabulate
     from prefect_hpo.engine.searching import require_a_winner
 
     def launch(study, progress):

@@ -129,7 +129,7 @@ def launch(study: SearchSettings, progress: bool, *, if_changed: bool = False) -
             if table:
                 spares.start_fresh(table)
             from prefect_hpo.engine.entry import run_study
-            from prefect_hpo.engine.session import Request
+            from prefect_hpo.engine.searching import Request
             from prefect_hpo.flows.orchestrator import InOwnFlow
         request = Request(InOwnFlow(), progress, if_changed, spares=spares, on_begun=forget_study)
         result = run_study(study, request)
@@ -156,7 +156,7 @@ def relaunch(source: Any, run: str | None, progress: bool, options: dict[str, An
         with importing():
             held.enter_context(prefect_api())
             from prefect_hpo.engine.resuming import resume_search
-            from prefect_hpo.engine.session import Request
+            from prefect_hpo.engine.searching import Request
             from prefect_hpo.flows.orchestrator import InOwnFlow
         request = Request(InOwnFlow(), progress)
         result = resume_search(name, run, study, options.get("cluster"), request)

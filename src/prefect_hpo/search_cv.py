@@ -18,7 +18,7 @@ from prefect_hpo import api
 from prefect_hpo.core.errors import InputError, SearchError, TrialsFailedError
 from prefect_hpo.core.process import ignoring_warnings
 from prefect_hpo.data import sklearn_private
-from prefect_hpo.engine.kinds.estimator import joined_space
+from prefect_hpo.engine.kinds.function import joined_space
 from prefect_hpo.hpo_strategies.catalog import needs_of
 from prefect_hpo.study.loading import load_function_study
 from prefect_hpo.study.schema import CrossValidation, EstimatorStudy, FunctionStudy
@@ -118,9 +118,7 @@ class FlowSearchCV(sklearn_private.BaseSearchCV):  # type: ignore[misc]
         if (spaces := self._one_of("space", "param_grid", "param_distributions")) is None:
             raise InputError('FlowSearchCV needs a space, such as {"C": [0.1, 1, 10]}.')
         space, trials = joined_space(spaces), self._one_of("trials", "n_iter")
-        is_grid = all(
-            isinstance(each, list | tuple | range | np.ndarray) for each in space.values()
-        )
+        is_grid = all(isinstance(v, list | tuple | range | np.ndarray) for v in space.values())
         is_grid &= trials is self.timeout is self.param_distributions is None
         workers = self._one_of("workers", "n_jobs")
         return load_function_study(
@@ -200,9 +198,8 @@ class FlowSearchCV(sklearn_private.BaseSearchCV):  # type: ignore[misc]
 
     def _refit(self, X: Any, y: Any, fit_params: Mapping[str, Any]) -> None:
         began = time.time()
-        self.best_estimator_ = clone(self.estimator).set_params(
-            **clone(self.best_params_, safe=False)
-        )
+        params = clone(self.best_params_, safe=False)
+        self.best_estimator_ = clone(self.estimator).set_params(**params)
         self.best_estimator_.fit(*([X] if y is None else [X, y]), **fit_params)
         self.refit_time_ = time.time() - began
         if hasattr(self.best_estimator_, "feature_names_in_"):

@@ -11,9 +11,8 @@ from ruamel.yaml import YAML
 
 from prefect_hpo import InputError
 from prefect_hpo.deployments import deploying
-from prefect_hpo.deployments.definitions import check_study, load_studies
+from prefect_hpo.deployments.definitions import check_study, load_studies, serve_studies
 from prefect_hpo.deployments.schedules import next_due
-from prefect_hpo.deployments.serving import serve_studies
 from prefect_hpo.flows import retune
 from prefect_hpo.study.loading import load_study, parse_settings
 from prefect_hpo.study.schema import Schedule

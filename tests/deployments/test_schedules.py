@@ -27,9 +27,9 @@ from scheduling_helpers import (
 )
 
 from prefect_hpo import InputError, status
+from prefect_hpo.deployments.definitions import serve_studies
 from prefect_hpo.deployments.deploying import deploy_studies
 from prefect_hpo.deployments.servers.embedded_server import is_alive
-from prefect_hpo.deployments.serving import serve_studies
 
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
 

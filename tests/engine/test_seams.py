@@ -17,7 +17,7 @@ from contextlib import nullcontext
 from sklearn.datasets import load_diabetes
 from prefect_hpo.engine.entry import run_study
 from prefect_hpo.engine.orchestrator import Steps
-from prefect_hpo.engine.session import Request
+from prefect_hpo.engine.searching import Request
 from prefect_hpo.study.loading import load_study
 
 def loop(search, pool):

@@ -15,9 +15,9 @@ from prefect_hpo import InputError, resume, status
 from prefect_hpo.deployments import flow_runs
 from prefect_hpo.deployments.servers.prefect_server import prefect_api
 from prefect_hpo.engine import dead_runs
+from prefect_hpo.engine.entry import Request, open_session
 from prefect_hpo.engine.fingerprint import digest
 from prefect_hpo.engine.search_folder import SearchFolder
-from prefect_hpo.engine.session import Request, open_session
 from prefect_hpo.engine.snapshot import keeping_study
 from prefect_hpo.flows.orchestrator import InOwnFlow
 from prefect_hpo.study.loading import load_function_study, load_study

@@ -22,7 +22,7 @@ from benchmarks.planning import header_of
 from prefect_hpo import InputError, SearchError, minimize, resume, tune
 from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer
 from prefect_hpo.deployments.servers.mlflow_server import mlflow_ui
-from prefect_hpo.tracking import history, outages, run_writer
+from prefect_hpo.tracking import history, run_writer, store
 from prefect_hpo.tracking.store import connect, embedded_uri, own_mlflow_settings
 
 
@@ -44,10 +44,10 @@ def server(shared_home, tmp_path_factory):
 def proxy(server, monkeypatch):
     with http_proxy(server) as relay:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", relay.url)
-        for setting, value in outages.HTTP_DEFAULTS.items():
+        for setting, value in store.HTTP_DEFAULTS.items():
             monkeypatch.setenv(setting, value)
         for constant in ("GRACE_SECONDS", "RETRY_SECONDS", "REMEMBERED_SECONDS"):
-            monkeypatch.setattr(outages, constant, 0.1)
+            monkeypatch.setattr(store, constant, 0.1)
         monkeypatch.setattr(run_writer, "RETRY_SECONDS", 0.1)
         yield relay
 
@@ -75,7 +75,7 @@ def test_a_search_outlasts_mlflow_and_its_model_is_registered_once(name, proxy, 
     assert (answers == table.churn).mean() > 0.7
 
     proxy.fault = losing_first_replies()
-    monkeypatch.setattr(outages, "GRACE_SECONDS", 300)
+    monkeypatch.setattr(store, "GRACE_SECONDS", 300)
     result = resume(name, progress=False)
 
     proxy.fault, client = lambda path: None, connect()
@@ -94,8 +94,8 @@ def test_a_search_outlasts_mlflow_and_its_model_is_registered_once(name, proxy, 
 
 
 def test_the_search_never_waits_for_a_hung_mlflow(name, proxy, monkeypatch):
-    monkeypatch.setenv(outages.TIMEOUT, "3")
-    monkeypatch.setattr(outages, "GRACE_SECONDS", 300)
+    monkeypatch.setenv(store.TIMEOUT, "3")
+    monkeypatch.setattr(store, "GRACE_SECONDS", 300)
     hung = []
 
     def fault(path):
@@ -114,11 +114,11 @@ def test_the_search_never_waits_for_a_hung_mlflow(name, proxy, monkeypatch):
 
 
 def test_waits_are_short_unless_the_user_has_set_them(monkeypatch):
-    monkeypatch.setattr(os, "environ", {outages.TIMEOUT: "77"})
+    monkeypatch.setattr(os, "environ", {store.TIMEOUT: "77"})
     with own_mlflow_settings():
-        waits = {name: os.environ[name] for name in outages.HTTP_DEFAULTS}
-    assert waits == {outages.TIMEOUT: "77", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
-    assert os.environ == {outages.TIMEOUT: "77"}
+        waits = {name: os.environ[name] for name in store.HTTP_DEFAULTS}
+    assert waits == {store.TIMEOUT: "77", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
+    assert os.environ == {store.TIMEOUT: "77"}
 
 
 def test_a_refusal_is_no_outage(client):
@@ -126,7 +126,7 @@ def test_a_refusal_is_no_outage(client):
         raise RestException({"message": "Wrong password.", "error_code": "UNAUTHENTICATED"})
 
     with pytest.raises(RestException, match="Wrong password"):
-        outages.unless_down(client, refused, None)
+        store.unless_down(client, refused, None)
 
 
 SCRIPT = """

@@ -14,14 +14,14 @@ from prefect.blocks.system import Secret
 
 from benchmarks.planning import header_of
 from prefect_hpo import InputError, status
-from prefect_hpo.deployments import events
+from prefect_hpo.deployments import flow_runs
 from prefect_hpo.deployments.flow_runs import load_secret
 from prefect_hpo.deployments.servers.prefect_server import prefect_api, wait_for_api
 from prefect_hpo.engine.entry import run_study
 from prefect_hpo.engine.fingerprint import is_same_study, setting_digests
 from prefect_hpo.engine.kinds.table import count_changed
 from prefect_hpo.engine.planning import code_version
-from prefect_hpo.engine.session import Request
+from prefect_hpo.engine.searching import Request
 from prefect_hpo.flows import retune
 from prefect_hpo.flows.orchestrator import InThisFlow
 from prefect_hpo.report.summary import as_text
@@ -45,7 +45,7 @@ def heard(monkeypatch):
     def listen(event, resource, payload):
         sent.append((event.removeprefix("prefect-hpo.study."), payload))
 
-    monkeypatch.setattr(events, "emit_event", listen)
+    monkeypatch.setattr(flow_runs, "emit_event", listen)
     return sent
 
 

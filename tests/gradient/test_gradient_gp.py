@@ -7,7 +7,7 @@ from sklearn.gaussian_process.kernels import Matern
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.hpo_strategies.catalog import make_sampler, make_strategy
-from prefect_hpo.hpo_strategies.gradient.gradient_gp import Readings, covariance
+from prefect_hpo.hpo_strategies.gradient import Readings, covariance
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.space_spec import parse_space
 from prefect_hpo.training.gradient.work import SlopedFunctionWork

@@ -24,11 +24,11 @@ def plan(shared_home):
 
 def compared(plan, alpha, call):
     table = plan.table
-    winner = FittedModel.load(plan.work.fit_once("Ridge", {"alpha": alpha})).predictor
+    winner = FittedModel.load(plan.work.fit_once("Ridge", {"alpha": alpha}, 0)).predictor
     challenger = score_challenger(winner, table)
     result = SimpleNamespace(seconds=0, rivals=[], default_score=None, defaults_note=None)
     pool, model = SimpleNamespace(call=call), plan.work.models.models["Ridge"]
-    table_fit.DefaultsFit(table, pool, model, {"alpha": alpha}).add_to(result, challenger)
+    table_fit.DefaultsFit(table, pool, model, {"alpha": alpha}, 0).add_to(result, challenger)
     return result, challenger.holdout
 
 

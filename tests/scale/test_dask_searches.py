@@ -12,7 +12,7 @@ from helpers import churn_table, trial_runs
 
 from prefect_hpo import minimize, resume, tune
 from prefect_hpo.core.jobs import Asked, Scored
-from prefect_hpo.tasks.loop import TaskSteps
+from prefect_hpo.tasks.steps import TaskSteps
 from prefect_hpo.tracking.journal import read_journal
 
 # The lasting worker's first job waits for the kill, so the other worker must be used at once.

@@ -18,9 +18,9 @@ from prefect_hpo.hpo_strategies.automatic.auto import GAP_LEFT, LEAST_LOSERS, MA
 from prefect_hpo.hpo_strategies.automatic.local_gp import LocalGp
 from prefect_hpo.hpo_strategies.automatic.transfer import CostModel, Transfer
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY, catalog, make_strategy
-from prefect_hpo.hpo_strategies.history import Evidence
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
 from prefect_hpo.hpo_strategies.model_based.pooling import on_one_scale
+from prefect_hpo.hpo_strategies.sampler import Evidence
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.space_spec import parse_space

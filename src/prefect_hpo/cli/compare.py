@@ -26,9 +26,7 @@ def compare(
     timeout: options.Timeout = None,
     workers: options.Workers = None,
     read: options.Read = None,
-    plot: Annotated[
-        Path | None, Option(help="Also save the plot here, as PNG, SVG or PDF.")
-    ] = None,
+    plot: Annotated[Path | None, Option(help="Save the plot here too: PNG, SVG or PDF.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Compare strategies on one study, at equal budget."""
@@ -44,9 +42,8 @@ def compare(
     if plot is not None:
         result.plot().savefig(plot)
     if as_json:
-        print(
-            json.dumps({"name": result.name, "run_id": result.run_id, "strategies": result.table()})
-        )
+        facts = {"name": result.name, "run_id": result.run_id, "strategies": result.table()}
+        print(json.dumps(facts))
     else:
         print(f"\n{result.as_markdown()}")
         print(f"The plot is in MLflow: experiment {result.name}, run 'comparison'.")

@@ -24,9 +24,7 @@ def outcome(
     label: Annotated[str | None, Option(help="The class whose probability is meant.")] = None,
     count: Annotated[int | None, Option(help="How many proposals.  [default: 5]")] = None,
     freeze: Annotated[Repeated, Option(metavar="COL=VALUE", help="Hold a feature still.")] = None,
-    bound: Annotated[
-        Repeated, Option(metavar="COL=LOW:HIGH", help="Either end may be left out.")
-    ] = None,
+    bound: Annotated[Repeated, Option(metavar="COL=LOW:HIGH", help="Each end is optional.")] = None,
     curve: Annotated[
         str | None, Option(metavar="COL", help="Aim at the area under the curve over a feature.")
     ] = None,

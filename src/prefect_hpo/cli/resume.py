@@ -12,9 +12,7 @@ from prefect_hpo.cli import options
 def resume(
     study: Annotated[
         str,
-        Argument(
-            metavar="NAME|STUDY.yaml", help="The study's name or, on another machine, its file."
-        ),
+        Argument(metavar="NAME|STUDY.yaml", help="Its name or, on another machine, its file."),
     ],
     run: Annotated[
         str | None, Option(metavar="ID", help="An MLflow or Prefect run.  [default: the latest]")

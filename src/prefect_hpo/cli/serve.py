@@ -19,6 +19,6 @@ def serve(
     Starts a local Prefect server unless PREFECT_API_URL names one.
     """
     with suppress(KeyboardInterrupt):
-        from prefect_hpo.deployments.serving import serve_studies
+        from prefect_hpo.deployments.definitions import serve_studies
 
         serve_studies(studies, prefect_port)

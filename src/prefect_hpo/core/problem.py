@@ -114,6 +114,11 @@ class Problem:
     constraints: Mapping[str, float] = field(default_factory=dict)
     guidance: Guidance = field(default_factory=Guidance)
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether time alone ends the search. If not, the seed fixes it and seconds are ignored."""
+        return self.trials is None
+
     def violation(self, result: Result) -> float:
         """How far a result is past the constraints, relative to them; 0 if it meets them."""
         return sum(

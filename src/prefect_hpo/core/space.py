@@ -264,10 +264,8 @@ class Space:
         """How many configurations there are; infinite with a continuous range."""
         if any(math.isinf(dimension.size) for dimension in self.dimensions.values()):
             return math.inf
-        return sum(
-            math.prod(self.dimensions[name].size for name in leaves)
-            for _, leaves in self.branches()
-        )
+        sizes = ([self.dimensions[name].size for name in leaves] for _, leaves in self.branches())
+        return sum(map(math.prod, sizes))
 
     def branches(self) -> Iterator[tuple[Params, list[str]]]:
         """Each setting of the parameters that others depend on, with the other active names."""

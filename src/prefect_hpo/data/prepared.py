@@ -105,13 +105,8 @@ def split_table(
     dummies = [_dummy_score(table.metric, train, scored, "a fold") for train, scored in folds]
     if study.holdout:
         _dummy_score(table.metric, split.search, split.holdout, "the holdout")
-    return PreparedTable(
-        **vars(table),
-        identity_columns=columns,
-        identities=known_as,
-        folds=folds,
-        dummy_scores=dummies,
-    )
+    identity: dict[str, Any] = {"identity_columns": columns, "identities": known_as}
+    return PreparedTable(**vars(table), **identity, folds=folds, dummy_scores=dummies)
 
 
 def _check_models(models: ModelChoice, metric: Metric) -> None:

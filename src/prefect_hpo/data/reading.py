@@ -68,16 +68,12 @@ def _read_frame(frame: object, options: ReadOptions, subject: str) -> pd.DataFra
 
 
 def _read_query(
-    source: SqlSource,
-    options: ReadOptions,
-    folder: Path,
-    as_text: Collection[str],
-    address: Address,
+    source: SqlSource, options: ReadOptions, start: Path, as_text: Collection[str], address: Address
 ) -> pd.DataFrame:
     refuse_options(options, "a SQL source", {"missing", "text"})
     name = describe(source)
     names, rows = address.guard(
-        lambda: run_query(source.query, address.expanded, folder),
+        lambda: run_query(source.query, address.expanded, start),
         f"The {name} failed. Check data.source",
     )
     stored = pd.DataFrame(list(map(tuple, rows)), columns=clean_names(names), dtype=object)
@@ -145,11 +141,8 @@ def _aligned(name: str, sheet: Sheet, first_name: str, first: Sheet) -> pd.DataF
             "Save them alike, or narrow the pattern in data.source."
         )
     known = {name_key(column): column for column in first.cells}
-    cells = sheet.cells.rename(
-        columns=lambda column: (
-            column if column in first.cells else known.get(name_key(column), column)
-        )
-    )
+    renamed = {own: known.get(name_key(own), own) for own in sheet.cells if own not in first.cells}
+    cells = sheet.cells.rename(columns=renamed)
     if sorted(cells.columns) != sorted(first.cells.columns):
         odd = sorted(set(cells.columns) ^ set(first.cells.columns))
         raise InputError(

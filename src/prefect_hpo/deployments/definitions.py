@@ -1,7 +1,11 @@
-"""Turns study files into deployments of the retune flow, each named after its study."""
+"""Turns study files into deployments of the retune flow, and serves them from this process."""
 
+import asyncio
+import os
+import signal
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -11,14 +15,18 @@ from prefect.client.schemas.responses import DeploymentResponse
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.flows import load_flow_from_entrypoint
+from prefect.runner import Runner
 from prefect.schedules import Schedule
 from prefect.types.entrypoint import EntrypointType
 
 from prefect_hpo.core.errors import InputError, SearchError
 from prefect_hpo.data.scoring import resolve_metric
+from prefect_hpo.deployments import definitions
 from prefect_hpo.deployments.flow_runs import load_secret
-from prefect_hpo.deployments.schedules import FLOW_NAME, check_schedule, schedule_fields
-from prefect_hpo.engine.inputs import Inputs
+from prefect_hpo.deployments.schedules import FLOW_NAME, check_schedule, next_due, schedule_fields
+from prefect_hpo.deployments.servers import prefect_server
+from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer
+from prefect_hpo.engine.plan import Inputs
 from prefect_hpo.engine.planning import make_plan
 from prefect_hpo.hpo_strategies.catalog import checked_spec
 from prefect_hpo.study.loading import is_study_file, load_study
@@ -28,6 +36,7 @@ from prefect_hpo.study.sources import describe
 from prefect_hpo.tracking.store import connect, own_mlflow_settings
 
 ENTRY_POINT = "prefect_hpo.flows.retune"
+DEFAULT_PORT = 4200
 
 
 @contextmanager
@@ -53,9 +62,7 @@ def load_studies(paths: Sequence[Path]) -> dict[Path, Study]:
             if study.schedule is not None:
                 check_schedule(study.schedule)
         if any(other.name == study.name for other in studies.values()):
-            raise InputError(
-                f"Two of the studies are named {study.name!r}. Give each its own name."
-            )
+            raise InputError(f"Two studies are named {study.name!r}. Give each its own name.")
         studies[path] = study
     return studies
 
@@ -103,3 +110,47 @@ def make_deployment(study: Study, source: str, **placing: Any) -> RunnerDeployme
         entrypoint_type=EntrypointType.MODULE_PATH,
         **placing,
     )
+
+
+def serve_studies(paths: Sequence[Path], port: int | None = None) -> None:
+    """Run the schedules until Ctrl-C or SIGTERM. Each run reads its study's file anew."""
+    studies = definitions.load_studies(paths)
+    for path, study in studies.items():
+        if study.schedule is None:
+            raise InputError(
+                f'{path.name} has no schedule. Add one, as in schedule: {{cron: "0 3 * * *"}}.'
+            )
+    with ExitStack() as held:
+        pages = prefect_server.configured_ui_url()
+        if prefect_server.configured_api_url() is None:
+            server = EmbeddedServer(full=True, port=DEFAULT_PORT if port is None else port)
+            held.callback(server.leave)
+            pages = server.url
+        if port and not str(pages).endswith(f":{port}"):
+            raise InputError(f"Prefect is already at {pages}. Leave out --prefect-port.")
+        held.enter_context(prefect_server.prefect_api())
+        for path, study in studies.items():
+            with definitions.naming(path):
+                definitions.check_study(study)
+        prefect_server.wait_for_api()
+        with definitions.connected() as client:
+            for study in studies.values():
+                existing = definitions.find_deployment(client, study.name)
+                if existing is not None and existing.work_pool_name:
+                    raise InputError(
+                        f"{study.name!r} is deployed on the work pool {existing.work_pool_name!r}. "
+                        "Delete that deployment first, or serve the study under another name."
+                    )
+        # Runs inherit this. Each prints its decision; the full log is in Prefect's UI.
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
+        # Each study may have one run going and one waiting, and a third is skipped at once.
+        runner = Runner(name="prefect-hpo", limit=3 * len(studies))
+        for path, study in studies.items():
+            runner.add_deployment(definitions.make_deployment(study, str(path)))
+            assert study.schedule is not None
+            due = next_due(study.schedule, datetime.now(UTC))
+            print(f"{study.name}: next run at {due:%Y-%m-%d %H:%M:%S} UTC")
+        print(f"Serving. Prefect's pages: {pages}/deployments\nPress Ctrl-C to stop.", flush=True)
+        # The runner's own handler cancels runs that are under way, then pauses the schedules.
+        signal.signal(signal.SIGINT, runner.handle_sigterm)
+        asyncio.run(runner.start())

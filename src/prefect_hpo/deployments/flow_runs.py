@@ -1,4 +1,4 @@
-"""What a search needs of Prefect's server: flow runs, secrets, and that it answers."""
+"""What a search needs of Prefect's server: flow runs, secrets, events, and that it answers."""
 
 import re
 import time
@@ -10,6 +10,7 @@ from httpx import HTTPStatusError
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import State
 from prefect.context import FlowRunContext
+from prefect.events import emit_event
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.settings import temporary_settings
@@ -17,21 +18,21 @@ from prefect.states import Completed, Crashed
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.home import LOOPBACK
-from prefect_hpo.deployments.servers.prefect_server import (
-    configured_api_url,
-    configured_ui_url,
-    embedded_server_died,
-    has_lasting_server,
-    wait_for_api,
-)
+from prefect_hpo.deployments.servers import prefect_server
 from prefect_hpo.engine.search_folder import FlowRun
 from prefect_hpo.report.links import ui_ports
+from prefect_hpo.report.results import TuneResult
 
 ANSWER_SECONDS = 10
 LONGEST_WAIT_SECONDS = 60.0
 POLL_SECONDS = 0.1
 GRACE_SECONDS = 20.0
 RETRY_SECONDS = 1.0
+PREFIX = "prefect-hpo.study"
+_REPORTED = (
+    *("decision", "reason", "version", "champion_version", "metric", "holdout_score"),
+    *("champion_score", "rows", "run_id", "flow_run_id", "tracking_uri"),
+)
 
 
 def current() -> FlowRun | None:
@@ -48,8 +49,8 @@ def url() -> str | None:
     if (run := current()) is None:
         return None
     base = f"http://{LOOPBACK}:{ui_ports()['prefect']}"
-    if has_lasting_server() and (api_url := configured_api_url()):
-        base = configured_ui_url() or api_url.rstrip("/").removesuffix("/api")
+    if prefect_server.has_lasting_server() and (api_url := prefect_server.configured_api_url()):
+        base = prefect_server.configured_ui_url() or api_url.rstrip("/").removesuffix("/api")
     base = re.sub(r"(?<=://)[^/]*@", "", base).rstrip("/")
     return f"{base}/runs/flow-run/{run.id}?tab=Artifacts"
 
@@ -59,7 +60,7 @@ def close(dead: FlowRun, finished: bool) -> bool:
     if dead.id == flow_run.get_id():
         return False
     with suppress(Exception):
-        wait_for_api()
+        prefect_server.wait_for_api()
         with get_client({"timeout": ANSWER_SECONDS}, True) as client, suppress(ObjectNotFound):
             run = client.read_flow_run(UUID(dead.id))
             is_open = run.state_type in ("RUNNING", "CANCELLING") or not run.run_count
@@ -73,7 +74,7 @@ def close(dead: FlowRun, finished: bool) -> bool:
 
 def load_secret(name: str) -> str:
     """The value of the Secret block that `${secret:name}` names."""
-    wait_for_api()
+    prefect_server.wait_for_api()
     try:
         with get_client(sync_client=True) as client:
             # A `Secret` object would parse the text as JSON, and turn the password 1e3 into 1000.0.
@@ -91,7 +92,7 @@ def wait_until_recorded(last: State[Any]) -> None:
     Events are recorded in order, so the flow's `last` task stands for all.
     """
     # With no address, the caller's own flow runs on Prefect's temporary server.
-    if configured_api_url() and has_lasting_server():
+    if prefect_server.configured_api_url() and prefect_server.has_lasting_server():
         return
     task_run_id = last.state_details.task_run_id
     deadline = time.monotonic() + LONGEST_WAIT_SECONDS
@@ -112,7 +113,28 @@ def prefect_answers(*, patient: bool) -> bool:
         while (error := client.api_healthcheck()) is not None:
             if isinstance(error, HTTPStatusError) and error.response.status_code < 500:
                 break
-            if time.monotonic() >= deadline or embedded_server_died():
+            if time.monotonic() >= deadline or prefect_server.embedded_server_died():
                 return False
             time.sleep(RETRY_SECONDS)
     return True
+
+
+def announce(result: TuneResult) -> None:
+    """Emit `promoted`, `rejected`, `held` or `skipped`; `finished` if nothing is registered."""
+    ending = "promoted" if result.promoted else result.decision or "finished"
+    payload = {key: getattr(result, key) for key in _REPORTED}
+    _emit(ending, result.name, payload, has_searched=result.decision != "skipped")
+
+
+def announce_failure(name: str, reason: str, *, has_searched: bool) -> None:
+    """Emit `failed`."""
+    payload = {"reason": reason, "flow_run_id": flow_run.get_id()}
+    _emit("failed", name, payload, has_searched=has_searched)
+
+
+def _emit(ending: str, name: str, payload: dict[str, Any], *, has_searched: bool) -> None:
+    # A server that is starting for this command alone has no automations to wait for.
+    if has_searched or flow_run.get_id() or prefect_server.has_lasting_server():
+        prefect_server.wait_for_api()
+        resource = {"prefect.resource.id": f"{PREFIX}.{name}", "prefect.resource.name": name}
+        emit_event(f"{PREFIX}.{ending}", resource, payload={"name": name, **payload})

@@ -99,10 +99,8 @@ def _ask(name: str, local: str | None) -> NextRun:
             deployment = client.read_deployment_by_name(f"{FLOW_NAME}/{name}")
         except ObjectNotFound:
             return NextRun(None, "It is neither served nor deployed.")
-        where = {
-            "deployment_id": {"any_": [deployment.id]},
-            "state": {"type": {"any_": ["SCHEDULED"]}},
-        }
+        state = {"type": {"any_": ["SCHEDULED"]}}
+        where = {"deployment_id": {"any_": [deployment.id]}, "state": state}
         runs = client.read_flow_runs(
             flow_run_filter=filters.FlowRunFilter.model_validate(where),
             sort=FlowRunSort.NEXT_SCHEDULED_START_TIME_ASC,
@@ -112,8 +110,7 @@ def _ask(name: str, local: str | None) -> NextRun:
         return NextRun(None, "Its deployment is paused, as when `serve` has stopped.", True)
     if not runs or (at := runs[0].next_scheduled_start_time) is None:
         is_new = any(schedule.active for schedule in deployment.schedules)
-        return NextRun(
-            None, "Prefect has yet to plan it." if is_new else "It has no schedule.", True
-        )
+        why = "Prefect has yet to plan it." if is_new else "It has no schedule."
+        return NextRun(None, why, True)
     note = "It is late: no worker has taken it." if at < datetime.now(UTC) - LATE else None
     return NextRun(datetime.fromtimestamp(at.timestamp(), UTC), note, True)

@@ -13,8 +13,8 @@ from prefect_hpo.registry.gate import Challenger, Verdict
 from prefect_hpo.registry.promotion import run_gate
 from prefect_hpo.registry.versions import Registry
 from prefect_hpo.study.schema import Study
-from prefect_hpo.tracking.outages import time_to_upload
 from prefect_hpo.tracking.run_writer import RunWriter
+from prefect_hpo.tracking.store import time_to_upload
 
 
 class Package(Protocol):

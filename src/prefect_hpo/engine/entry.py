@@ -2,29 +2,38 @@
 
 import sys
 import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from typing import cast
 
 from prefect_hpo.core.errors import InputError, SearchError
+from prefect_hpo.core.home import write_whole
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.core.text import escape
 from prefect_hpo.data.tables.fetching import redact
-from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.orchestrator import Orchestrator
-from prefect_hpo.engine.plan import Plan
-from prefect_hpo.engine.planning import kind_of, make_plan
-from prefect_hpo.engine.searching import Searcher
-from prefect_hpo.engine.session import Request, new_search_id, open_session
-from prefect_hpo.engine.unfinished import retried_search
+from prefect_hpo.engine.plan import Inputs, Plan
+from prefect_hpo.engine.planning import kind_of, make_header, make_plan
+from prefect_hpo.engine.search_folder import SearchFolder, clear_older, wording_a_full_disk
+from prefect_hpo.engine.searching import Request, Session
+from prefect_hpo.engine.snapshot import build_digest, save_snapshot
+from prefect_hpo.engine.spares import Spares
+from prefect_hpo.engine.unfinished import EarlierSearch, retried_search
 from prefect_hpo.registry.versions import CHAMPION, Registry
 from prefect_hpo.report.results import SearchResult, SkippedResult, TuneResult
+from prefect_hpo.report.review import load_plotting
 from prefect_hpo.study.schema import SearchSettings, Study
 from prefect_hpo.tracking.history import recent_attempts, record_attempt, schedule_tag
+from prefect_hpo.tracking.journal import first_line
 from prefect_hpo.tracking.store import own_mlflow_settings, public_uri
 from prefect_hpo.tracking.study_lock import study_lock
+from prefect_hpo.workers.cluster.connection import require_dask
+from prefect_hpo.workers.local_pool import LocalPool, core_count
+from prefect_hpo.workers.pool import Pool
+from prefect_hpo.workers.worker import save_work
 
 LONGEST_REASON = 2000
 RUNS_LOOKED_AT = 100
@@ -43,15 +52,11 @@ def run_study(study: SearchSettings, request: Request) -> SearchResult:
 
     with own_mlflow_settings():
         if request.inner or not study.has_champion:
-            return _plan_and_search(study, request, [])
-        with (
-            reporting_failure(study.name, request) as search_ids,
-            study_lock(
-                study.name, request.client, say_waiting, yields=request.if_changed
-            ) as is_ours,
-        ):
+            return _run(study, request, [])
+        lock = study_lock(study.name, request.client, say_waiting, yields=request.if_changed)
+        with reporting_failure(study.name, request) as search_ids, lock as is_ours:
             if is_ours:
-                result = _plan_and_search(study, request, search_ids)
+                result = _run(study, request, search_ids)
             else:
                 reason = "Another run is already waiting, and will read newer data."
                 result = _skip(cast(Study, study), request, reason)
@@ -59,9 +64,7 @@ def run_study(study: SearchSettings, request: Request) -> SearchResult:
     return result
 
 
-def _plan_and_search(
-    study: SearchSettings, request: Request, search_ids: list[str]
-) -> SearchResult:
+def _run(study: SearchSettings, request: Request, search_ids: list[str]) -> SearchResult:
     began, orchestrator = time.monotonic(), request.orchestrator
     inputs = Inputs(study, request.client, orchestrator.secret)
     plan = request.plan or make_plan(inputs)
@@ -72,10 +75,10 @@ def _plan_and_search(
         earlier = retried_search(plan, request.client(), orchestrator.flow_run(), orchestrator.warn)
         if earlier is not None:
             plan, request = earlier.continued_by(plan), replace(request, earlier=earlier)
-    search_ids.append(new_search_id(request))
+    search_ids.append(request.earlier.folder.search_id if request.earlier else uuid.uuid4().hex)
     plan = _with_nested_scores(plan, inputs, request)
     with open_session(plan, request, search_ids[-1]) as session:
-        return orchestrator.run_search(Searcher(session))
+        return orchestrator.run_search(session)
 
 
 def _with_nested_scores(plan: Plan, inputs: Inputs, request: Request) -> Plan:
@@ -156,3 +159,91 @@ def _record_failure(name: str, request: Request, reason: str, search_ids: list[s
             return
     if is_unwatched:
         record_attempt(client, name, "failed", "FAILED", _ending(request, reason))
+
+
+@contextmanager
+def open_session(plan: Plan, request: Request, search_id: str) -> Iterator[Session]:
+    """Hold a search's folder and workers. It can be resumed once its journal exists."""
+    folder, began = SearchFolder(plan.study.name, search_id), time.time()
+    with folder.held(), wording_a_full_disk(folder):
+        session = None
+        try:
+            with ExitStack() as resources:
+                _furnish(folder, plan, request.earlier)
+                pool = _open_pool(plan, folder, request.spares, resources)
+                fresh = None
+                if plan.registers:
+                    fresh = resources.enter_context(request.spares.take_fresh())
+                kind_of(plan.study).check(plan, pool)
+                if not folder.journal.exists():
+                    caller = request.orchestrator.flow_run()
+                    header = make_header(plan, search_id, caller.id if caller else None)
+                    write_whole(folder.journal, first_line(header))
+                    folder.note(began=header.started)
+                load_plotting()
+                request.on_begun()
+                session = Session(plan, request, folder, pool, fresh, began)
+                yield session
+        except BaseException:
+            if not folder.is_resumable or (session and session.is_hopeless):
+                _settle(folder, session, finished=False)
+            raise
+        clear_older(folder.name, folder.record.began)
+        _settle(folder, session, finished=True)
+
+
+def _settle(folder: SearchFolder, session: Session | None, *, finished: bool) -> None:
+    if session is not None:
+        still_open = folder.record.flow_runs if session.request.orchestrator.is_lost else {}
+        folder.note(flow_runs=still_open, finished=finished)
+    folder.clear()
+
+
+def _furnish(folder: SearchFolder, plan: Plan, earlier: EarlierSearch | None) -> None:
+    if earlier is not None and earlier.is_here:
+        if not folder.is_resumable:
+            raise InputError(f"Nothing to resume: a search of {folder.name!r} has just finished.")
+        folder.remove("*.draft")
+    else:
+        folder.clear()
+        if earlier is not None:
+            assert earlier.run is not None and earlier.journal_copy is not None
+            folder.note(taken_from=earlier.run.data.tags[Tag.HOLDER], began=earlier.began)
+            write_whole(folder.journal, earlier.journal_copy)
+    if folder.record.build != build_digest():
+        folder.remove("checkpoint-*")  # They are trained again, as on another machine.
+        folder.note(build=build_digest())
+    study = plan.study
+    try:
+        if not folder.snapshot.exists():
+            save_snapshot(folder.snapshot, study.without_addresses(), plan.inputs)
+        with study.code.pickling():
+            save_work(plan.work, folder.path, study.code.import_path)
+    except OSError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The model, metric or objective cannot be saved ({error}), so no worker can run it. "
+            "Keep open files, locks and connections out of it, or make them inside it."
+        ) from None
+
+
+def _open_pool(plan: Plan, folder: SearchFolder, spares: Spares, resources: ExitStack) -> Pool:
+    study, memory, threads = plan.study, plan.study.worker_memory, plan.threads
+    if study.cluster is None:
+        # A resumed search may have begun on a cluster, or on a larger machine.
+        count = min(plan.problem.workers, study.workers or core_count())
+        pool = LocalPool(
+            folder.path, count, spares.workers, quiet=plan.quiet, memory=memory, threads=threads
+        )
+        spares.end_workers()
+        return resources.enter_context(pool)
+    require_dask()
+    from prefect_hpo.workers.cluster.pool import DaskPool
+
+    code = study.code.files(dict(study), with_loaded=True)
+    most = min(filter(None, [study.workers, plan.problem.trials]), default=None)
+    remote = DaskPool(folder.path, study.cluster, code, most=most, memory=memory)
+    resources.enter_context(remote)
+    remote.wait_until_ready()  # Unfit workers are bad input, refused before a search begins.
+    return remote

@@ -9,46 +9,37 @@ from dataclasses import replace
 from functools import partial
 
 from prefect_hpo.core.process import package_versions
-from prefect_hpo.engine.inputs import Inputs
-from prefect_hpo.engine.kinds.estimator import EstimatorKind
-from prefect_hpo.engine.kinds.function import FunctionKind
+from prefect_hpo.engine.kinds.function import EstimatorKind, FunctionKind
 from prefect_hpo.engine.kinds.gradient import BilevelKind, GradientTableKind, SlopedFunctionKind
 from prefect_hpo.engine.kinds.kind import Kind
 from prefect_hpo.engine.kinds.outcome import OutcomeKind
 from prefect_hpo.engine.kinds.table import TableKind
-from prefect_hpo.engine.plan import Plan
+from prefect_hpo.engine.plan import Inputs, Plan
 from prefect_hpo.hpo_strategies.catalog import checked_spec, method_of
+from prefect_hpo.study import schema
 from prefect_hpo.study.outcome import OutcomeStudy
-from prefect_hpo.study.schema import (
-    BilevelStudy,
-    EstimatorStudy,
-    FunctionStudy,
-    SearchSettings,
-    Study,
-)
 from prefect_hpo.tracking.journal import Header
-from prefect_hpo.tracking.outages import unless_down
 from prefect_hpo.tracking.precedents import load_precedents
-from prefect_hpo.tracking.store import find_experiment
+from prefect_hpo.tracking.store import find_experiment, unless_down
 
-_KINDS: dict[type[SearchSettings], Kind] = {
-    Study: TableKind(),
-    FunctionStudy: FunctionKind(),
-    BilevelStudy: BilevelKind(),
-    EstimatorStudy: EstimatorKind(),
+_KINDS: dict[type[schema.SearchSettings], Kind] = {
+    schema.Study: TableKind(),
+    schema.FunctionStudy: FunctionKind(),
+    schema.BilevelStudy: BilevelKind(),
+    schema.EstimatorStudy: EstimatorKind(),
     OutcomeStudy: OutcomeKind(),
 }
-_GRADIENT_KINDS = _KINDS | {Study: GradientTableKind(), FunctionStudy: SlopedFunctionKind()}
+_GRADIENT_KINDS = {schema.Study: GradientTableKind(), schema.FunctionStudy: SlopedFunctionKind()}
 _RECORDED_PACKAGES = (
     *("prefect-hpo", "prefect", "mlflow", "scikit-learn", "numpy", "pandas", "scipy", "optuna"),
     *("lightgbm", "xgboost", "xgboost-cpu"),
 )
 
 
-def kind_of(study: SearchSettings) -> Kind:
+def kind_of(study: schema.SearchSettings) -> Kind:
     """The kind of search that a study asks for."""
-    kinds = _GRADIENT_KINDS if method_of(study.strategy).gradient_presets else _KINDS
-    return kinds[type(study)]
+    kinds = _GRADIENT_KINDS if method_of(study.strategy).gradient_presets else {}
+    return kinds.get(type(study), _KINDS[type(study)])
 
 
 def make_plan(inputs: Inputs) -> Plan:

@@ -6,11 +6,10 @@ from dataclasses import replace
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.engine.dead_runs import close_dead_flow_runs, close_dead_runs
 from prefect_hpo.engine.entry import run_study
-from prefect_hpo.engine.inputs import Inputs
-from prefect_hpo.engine.plan import Plan
+from prefect_hpo.engine.plan import Inputs, Plan
 from prefect_hpo.engine.planning import make_plan
 from prefect_hpo.engine.search_folder import SearchFolder, unsettled_folders
-from prefect_hpo.engine.session import Request
+from prefect_hpo.engine.searching import Request
 from prefect_hpo.engine.snapshot import load_snapshot, saying_how_to_resume
 from prefect_hpo.engine.unfinished import EarlierSearch, earlier_searches, placed
 from prefect_hpo.report.results import SearchResult

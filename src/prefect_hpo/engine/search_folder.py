@@ -1,5 +1,6 @@
 """A search's folder in the home: what `resume` reads, and a lock that shows the search lives."""
 
+import errno
 import shlex
 import shutil
 import threading
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
-from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.errors import InputError, SearchError
 from prefect_hpo.core.home import home, is_held, write_whole
 from prefect_hpo.workers.worker import LOG
 
@@ -20,6 +21,7 @@ RECORD = "unfinished.json"
 # The first release pickled its own classes. Such a search goes on from its study and its journal.
 UNREADABLE_SNAPSHOT = "snapshot.pickle"
 PROBE_SECONDS = 2.0
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class FlowRun(NamedTuple):
@@ -144,3 +146,19 @@ def clear_older(name: str, finished_began: float) -> None:
     for folder in dead_folders(name):
         if folder.record.began <= finished_began:
             folder.clear()
+
+
+@contextmanager
+def wording_a_full_disk(folder: SearchFolder) -> Iterator[None]:
+    """Turn a full disk's error into one that says what to do."""
+    try:
+        yield
+    except Exception as error:
+        # SQLite's error reaches us inside one of MLflow's.
+        if getattr(error, "errno", None) not in _NO_ROOM and "or disk is full" not in str(error):
+            raise
+        place = getattr(error, "filename", None) or folder.path
+        then = f"run: {resume_command(folder.name)}" if folder.is_resumable else "start again."
+        raise SearchError(
+            f"The disk is full, or a quota is reached, at {place}. Free some space, then {then}"
+        ) from None

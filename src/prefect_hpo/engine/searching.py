@@ -3,47 +3,81 @@
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
+from dataclasses import dataclass, field
+from functools import cache, partial
 
 from prefect_hpo.core.errors import SearchError, TrialsFailedError
 from prefect_hpo.core.ledger import Ledger
 from prefect_hpo.core.tags import Tag
-from prefect_hpo.engine import dead_runs
+from prefect_hpo.engine import dead_runs, search_folder
 from prefect_hpo.engine.kinds.kind import Searched
+from prefect_hpo.engine.orchestrator import Orchestrator
 from prefect_hpo.engine.plan import Plan
 from prefect_hpo.engine.planning import kind_of
-from prefect_hpo.engine.search_folder import FlowRun, resume_command
-from prefect_hpo.engine.session import Session, wording_a_full_disk
+from prefect_hpo.engine.spares import Spares
+from prefect_hpo.engine.unfinished import EarlierSearch
 from prefect_hpo.hpo_strategies.catalog import needs_of
 from prefect_hpo.hpo_strategies.search import Search
+from prefect_hpo.registry.fresh_process import FreshProcess
 from prefect_hpo.report.progress import Progress
 from prefect_hpo.report.results import SearchResult
 from prefect_hpo.report.review import unfinished
 from prefect_hpo.tracking.journal import Journal
-from prefect_hpo.tracking.outages import is_outage, patiently
 from prefect_hpo.tracking.run_writer import RunWriter
-from prefect_hpo.tracking.store import public_uri
+from prefect_hpo.tracking.store import Client, connect, is_outage, patiently, public_uri
 from prefect_hpo.workers.pool import Pool
 
 
-class Searcher:
-    """Runs a session's search, wherever the orchestrator calls it."""
+@dataclass(frozen=True)
+class Request:
+    """How a study is to be run, and what its caller has made ready.
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._orchestrator, self._client = session.request.orchestrator, session.request.client()
-        self.title, self.study = session.plan.title, session.folder.name
-        self.search_id = session.folder.search_id
+    With `if_changed`, a search that would find nothing new is skipped. If `unattended`, a failure
+    gets an MLflow run even before a search begins. An `inner` search is one of several that make
+    up a larger job, and so is neither locked nor announced. `plan` may continue an `earlier`
+    search. `on_begun` is called once the search can be resumed.
+    """
 
-    def note_flow_run(self) -> FlowRun | None:
-        folder, flow_run = self._session.folder, self._orchestrator.flow_run()
+    orchestrator: Orchestrator
+    shows_progress: bool = False
+    if_changed: bool = False
+    unattended: bool = False
+    inner: bool = False
+    plan: Plan | None = None
+    earlier: EarlierSearch | None = None
+    spares: Spares = field(default_factory=Spares)
+    on_begun: Callable[[], None] = lambda: None
+    client: Callable[[], Client] = field(default_factory=lambda: cache(connect))
+
+
+@dataclass
+class Session:
+    """A search whose files and workers are ready. It `is_hopeless` once no trial can win."""
+
+    plan: Plan
+    request: Request
+    folder: search_folder.SearchFolder
+    pool: Pool
+    fresh: FreshProcess | None
+    began: float
+    is_hopeless: bool = False
+
+    def __post_init__(self) -> None:
+        self.title, self.study = self.plan.title, self.folder.name
+        self.search_id = self.folder.search_id
+        self._orchestrator, self._client = self.request.orchestrator, self.request.client()
+
+    def note_flow_run(self) -> search_folder.FlowRun | None:
+        folder, flow_run = self.folder, self._orchestrator.flow_run()
         if flow_run is not None:
             folder.note(flow_runs={**folder.record.flow_runs, flow_run.id: flow_run.attempt})
         return flow_run
 
     def run(self) -> SearchResult:
-        folder, pool, client = self._session.folder, self._session.pool, self._client
+        folder, pool, client = self.folder, self.pool, self._client
         tags = {Tag.HOLDER: folder.record.holder}
         if flow_run := self.note_flow_run():
             tags |= {Tag.FLOW_RUN: flow_run.id, Tag.FLOW_RUN_COUNT: str(flow_run.attempt)}
@@ -54,28 +88,22 @@ class Searcher:
             search = self._replayed(journal)
             if client.seems_down:
                 self._warn(f"MLflow at {public_uri(client)} does not answer. Searching on.")
-            context = copy_context()
-            writer = RunWriter(
-                client,
-                journal,
-                search.ledger,
-                tags,
-                lambda run_id: context.run(self._on_open, run_id),
-            )
+            run: Callable[..., None] = copy_context().run
+            writer = RunWriter(client, journal, search.ledger, tags, partial(run, self._on_open))
             try:
-                with wording_a_full_disk(folder):
+                with search_folder.wording_a_full_disk(folder):
                     return self._finish(self._loop(search, writer))
             except BaseException as error:
                 # A flow is left only once its running tasks end, and they wait for workers.
                 pool.close()
                 status = "FAILED" if isinstance(error, Exception) else "KILLED"
                 summary = unfinished(error, self._orchestrator.flow_run_url())
-                hopeless = {Tag.NO_WINNER: "true"} if self._session.is_hopeless else {}
+                hopeless = {Tag.NO_WINNER: "true"} if self.is_hopeless else {}
                 writer.give_up(status, summary, hopeless)
                 raise
 
     def _replayed(self, journal: Journal) -> Search:
-        plan, pool = self._session.plan, self._session.pool
+        plan, pool = self.plan, self.pool
         search = Search(plan.new_strategy(), plan.limits, time.monotonic, journal.append)
         if journal.lost_lines:
             line = len(journal.past) + 2
@@ -89,7 +117,7 @@ class Searcher:
 
     def _on_open(self, run_id: str) -> None:
         """Tidy up once the search has its MLflow run, on the writer's thread."""
-        folder, earlier = self._session.folder, self._session.request.earlier
+        folder, earlier = self.folder, self.request.earlier
         folder.note(run_id=run_id, tracking_uri=public_uri(self._client), taken_from=None)
         close = self._orchestrator.close_flow_run
         with suppress(Exception):
@@ -98,26 +126,26 @@ class Searcher:
             dead_runs.close_dead_runs(self._client, folder.name, close)
 
     def _loop(self, search: Search, writer: RunWriter) -> Searched:
-        session, orchestrator = self._session, self._orchestrator
+        orchestrator = self._orchestrator
         with (
-            Progress(search, writer.header, shown=session.request.shows_progress),
+            Progress(search, writer.header, shown=self.request.shows_progress),
             orchestrator.showing(search, writer.header),
         ):
-            last_round = orchestrator.steps.loop(search, session.pool)
+            last_round = orchestrator.steps.loop(search, self.pool)
             search.end()
-        session.pool.free(search.held_checkpoints())
-        session.is_hopeless = not search.ledger.ranked()
-        require_a_winner(session.plan, search.ledger)
+        self.pool.free(search.held_checkpoints())
+        self.is_hopeless = not search.ledger.ranked()
+        require_a_winner(self.plan, search.ledger)
         return Searched(
-            plan=session.plan,
+            plan=self.plan,
             steps=orchestrator.steps,
-            folder=session.folder,
-            pool=session.pool,
-            fresh=session.fresh,
+            folder=self.folder,
+            pool=self.pool,
+            fresh=self.fresh,
             writer=writer,
             findings=search.strategy.findings(),
             last_round=last_round,
-            began=session.began,
+            began=self.began,
             flow_run_url=orchestrator.flow_run_url(),
         )
 
@@ -140,14 +168,15 @@ class Searcher:
                 raise
             writer.client.note_state(is_up=False)
             kept = f", and the model is kept in {folder.model}" if folder.model.exists() else ""
+            resume = search_folder.resume_command(folder.name)
             raise SearchError(
                 f"MLflow at {writer.tracking_uri} cannot be written to. Every trial is "
-                f"saved{kept}. Once MLflow is back, run: {resume_command(folder.name)}"
+                f"saved{kept}. Once MLflow is back, run: {resume}"
             ) from None
 
     def _warn(self, warning: str) -> None:
         self._orchestrator.warn(warning)
-        if self._session.request.shows_progress:
+        if self.request.shows_progress:
             print(warning, file=sys.stderr)
 
 

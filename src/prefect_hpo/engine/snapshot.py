@@ -22,31 +22,24 @@ from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.home import write_whole
 from prefect_hpo.engine.fingerprint import code_digests, digest
 from prefect_hpo.engine.search_folder import SearchFolder, resume_command, unsettled_folders
+from prefect_hpo.study import schema
 from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.outcome import OutcomeStudy
-from prefect_hpo.study.schema import (
-    Bilevel,
-    BilevelStudy,
-    EstimatorStudy,
-    FunctionStudy,
-    SearchSettings,
-    Study,
-)
 from prefect_hpo.study.settings import Settings
 
 SNAPSHOT_FORMAT = 1
 OBJECTS = "objects.pickle"
 _REFERENCE = "$object"
-_STUDY_TYPES: dict[type[SearchSettings], str] = {
-    Study: "table",
-    FunctionStudy: "function",
-    BilevelStudy: "bilevel",
-    EstimatorStudy: "estimator",
+_STUDY_TYPES: dict[type[schema.SearchSettings], str] = {
+    schema.Study: "table",
+    schema.FunctionStudy: "function",
+    schema.BilevelStudy: "bilevel",
+    schema.EstimatorStudy: "estimator",
     OutcomeStudy: "outcome",
 }
 
 
-def save_snapshot(path: Path, study: SearchSettings, inputs: Mapping[str, Any]) -> None:
+def save_snapshot(path: Path, study: schema.SearchSettings, inputs: Mapping[str, Any]) -> None:
     """Write a study with what was read for it. The JSON comes last, and is never in part."""
     objects: list[Any] = []
     content = {
@@ -63,7 +56,7 @@ def save_snapshot(path: Path, study: SearchSettings, inputs: Mapping[str, Any]) 
     write_whole(path, json.dumps(content, indent=1).encode())
 
 
-def load_snapshot(path: Path) -> tuple[SearchSettings, dict[str, Any]]:
+def load_snapshot(path: Path) -> tuple[schema.SearchSettings, dict[str, Any]]:
     """The study and its inputs, or an `InputError` if they would not give the same trials."""
     try:
         content = json.loads(path.read_bytes())
@@ -94,7 +87,7 @@ def load_snapshot(path: Path) -> tuple[SearchSettings, dict[str, Any]]:
 def _plain(value: Any, objects: list[Any]) -> Any:
     if isinstance(value, Settings):
         value = value.given()
-    elif isinstance(value, Bilevel):
+    elif isinstance(value, schema.Bilevel):
         value = vars(value)
     if type(value) is dict and all(type(key) is str and key != _REFERENCE for key in value):
         return {key: _plain(each, objects) for key, each in value.items()}
@@ -127,7 +120,7 @@ def build_digest() -> str:
 
 
 @contextmanager
-def keeping_study(study: SearchSettings) -> Iterator[Callable[[], None]]:
+def keeping_study(study: schema.SearchSettings) -> Iterator[Callable[[], None]]:
     """Keep a study from its run's first moment, and give the function that forgets it.
 
     That is for when the search has a snapshot. A study that spells out a credential is not kept.

@@ -1,7 +1,7 @@
 """Processes that are started ahead of a search, so that they import while this process does."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Self
 
 from prefect_hpo.registry.fresh_process import FreshProcess
 from prefect_hpo.study.schema import Study
@@ -11,7 +11,7 @@ _TABLE_WORK = "prefect_hpo.training.race_work"
 
 
 @dataclass
-class Spares:
+class Spares(AbstractContextManager["Spares"]):
     """Idle processes. Whoever takes one out of a list has to end it."""
 
     workers: list[WorkerProcess] = field(default_factory=list)
@@ -33,9 +33,6 @@ class Spares:
     def end_workers(self) -> None:
         while self.workers:
             self.workers.pop().kill()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.end_workers()

@@ -9,14 +9,13 @@ from mlflow.entities import Run
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.engine.fingerprint import difference
-from prefect_hpo.engine.inputs import Inputs
-from prefect_hpo.engine.plan import Plan, continuing
+from prefect_hpo.engine.plan import Inputs, Plan, continuing
 from prefect_hpo.engine.planning import make_plan
 from prefect_hpo.engine.search_folder import FlowRun, SearchFolder, unsettled_folders
 from prefect_hpo.engine.snapshot import load_snapshot
 from prefect_hpo.tracking import history
 from prefect_hpo.tracking.journal import Header, read_header
-from prefect_hpo.tracking.outages import Client, unless_down
+from prefect_hpo.tracking.store import Client, unless_down
 
 
 @dataclass
@@ -83,9 +82,8 @@ class EarlierSearch:
         if self.header is None:
             return "it stopped before MLflow had a copy of its journal"
         # With the snapshot at hand, the folds come from there.
-        return difference(
-            self.header, plan.fingerprint, plan.data, same_folds=not self.has_snapshot
-        )
+        same_folds = not self.has_snapshot
+        return difference(self.header, plan.fingerprint, plan.data, same_folds=same_folds)
 
     def saved_plan(self) -> Plan:
         """The plan that continues the search, made from its snapshot."""

@@ -30,11 +30,7 @@ class WarmStart:
     translate: Callable[[Header, Params], Params | None]
 
     def applied_to(
-        self,
-        problem: Problem,
-        searches: Sequence[PastSearch],
-        *,
-        is_short: bool = False,
+        self, problem: Problem, searches: Sequence[PastSearch], *, is_short: bool = False
     ) -> Problem:
         """The problem with the searches' winners as starting points, in the order given."""
         given = (self._translated(search, search.winner.params) for search in searches)

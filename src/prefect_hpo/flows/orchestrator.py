@@ -10,21 +10,16 @@ from prefect.exceptions import Abort
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from prefect_hpo.core.errors import InputError, SearchError
-from prefect_hpo.deployments import events, flow_runs
+from prefect_hpo.deployments import flow_runs
 from prefect_hpo.deployments.prefect_private import drop_unsent_events
 from prefect_hpo.deployments.run_page import RunPage
-from prefect_hpo.deployments.servers.prefect_server import (
-    configured_api_url,
-    has_lasting_server,
-    wait_for_api,
-)
+from prefect_hpo.deployments.servers import prefect_server
 from prefect_hpo.engine.orchestrator import Loop, Orchestrator, ReadySearch, Steps
 from prefect_hpo.engine.search_folder import resume_command
 from prefect_hpo.report.results import SearchResult, TuneResult
 from prefect_hpo.report.review import WriteUp
 from prefect_hpo.study.sources import describe
-from prefect_hpo.tasks.finishing import propose, refit, register, report, score_holdout
-from prefect_hpo.tasks.loop import run_tasks
+from prefect_hpo.tasks.steps import propose, refit, register, report, run_tasks, score_holdout
 from prefect_hpo.tracking.run_writer import RunWriter
 
 
@@ -40,7 +35,7 @@ class InThisFlow:
     close_flow_run = staticmethod(flow_runs.close)
     secret = staticmethod(flow_runs.load_secret)
     showing = RunPage
-    announce_failure = staticmethod(events.announce_failure)
+    announce_failure = staticmethod(flow_runs.announce_failure)
 
     def __init__(self, loop: Loop = run_tasks) -> None:
         self.steps = Steps(loop, refit, score_holdout, register, propose, self._report)
@@ -58,14 +53,14 @@ class InThisFlow:
         def nested() -> list[float]:
             return searches(InOwnFlow())
 
-        wait_for_api()
+        prefect_server.wait_for_api()
         return nested()
 
     def warn(self, text: str) -> None:
         get_run_logger().warning("%s", text)
 
     def announce(self, result: TuneResult) -> None:
-        events.announce(result)
+        flow_runs.announce(result)
 
     def _report(self, writer: RunWriter, write_up: WriteUp, after: object) -> None:
         self.is_lost = self.is_lost or not flow_runs.prefect_answers(patient=True)
@@ -79,9 +74,9 @@ class InOwnFlow(InThisFlow):
     """The orchestrator that gives each search a flow, whose result never waits for the server."""
 
     def run_search(self, search: ReadySearch) -> SearchResult:
-        wait_for_api()
-        server = f"Prefect at {describe(configured_api_url())}"
-        if has_lasting_server() and not flow_runs.prefect_answers(patient=False):
+        prefect_server.wait_for_api()
+        server = f"Prefect at {describe(prefect_server.configured_api_url())}"
+        if prefect_server.has_lasting_server() and not flow_runs.prefect_answers(patient=False):
             raise SearchError(
                 f"{server} does not answer. Check PREFECT_API_URL, or unset it to use a local "
                 f"server. Then run: {resume_command(search.study)}"
@@ -89,10 +84,8 @@ class InOwnFlow(InThisFlow):
         ending = self._ending_of(search)
         if self.is_lost:
             drop_unsent_events()
-            print(
-                f"{server} stopped answering, so its record of this run is cut short.",
-                file=sys.stderr,
-            )
+            warning = f"{server} stopped answering, so its record of this run is cut short."
+            print(warning, file=sys.stderr)
         if isinstance(ending, BaseException):
             raise ending
         return ending

@@ -17,10 +17,7 @@ from prefect_hpo.study.schema import Study
 
 
 def _retune(
-    study: str,
-    force: bool = False,
-    trials: PositiveInt | None = None,
-    timeout: str | None = None,
+    study: str, force: bool = False, trials: PositiveInt | None = None, timeout: str | None = None
 ) -> Any:
     """Read the study's data afresh, search if enough has changed, and let the gate decide.
 
@@ -32,7 +29,7 @@ def _retune(
     """
     # Prefect loads a flow in several processes, of which one runs it.
     from prefect_hpo.engine.entry import reporting_failure, run_study
-    from prefect_hpo.engine.session import Request
+    from prefect_hpo.engine.searching import Request
     from prefect_hpo.flows.orchestrator import InThisFlow, require_threads
 
     request = Request(InThisFlow(), if_changed=not force, unattended=True)

@@ -13,7 +13,7 @@ from prefect_hpo.deployments.servers.prefect_server import wait_for_api
 from prefect_hpo.engine.comparing import Contest
 from prefect_hpo.engine.entry import run_study
 from prefect_hpo.engine.orchestrator import Loop
-from prefect_hpo.engine.session import Request
+from prefect_hpo.engine.searching import Request
 from prefect_hpo.flows.orchestrator import InOwnFlow, InThisFlow, flow_name, require_threads
 from prefect_hpo.hpo_strategies.catalog import find, split_spec
 from prefect_hpo.report.comparison import Comparison

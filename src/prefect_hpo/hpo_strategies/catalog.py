@@ -21,7 +21,7 @@ _BUILT_IN = {
     "automatic": {
         ".auto:auto": (
             "A cost-aware Gaussian process that knows other tables, and a race over folds"
-        ),
+        )
     },
     "plain": {
         ":manual": "Only the configurations listed under `start`",
@@ -62,14 +62,12 @@ _BUILT_IN = {
         ".irace:irace": "Races trials fold by fold, and drops those that a test finds worse",
     },
     "gradient": {
-        ".descent:hypergradient": (
-            "Descends the validation loss in thousands of hyperparameters at once"
-        ),
-        ".gradient_gp:gradient_gp": "Bayesian optimisation that observes gradients too",
-        ".descent:self_tuning": (
+        ":hypergradient": "Descends the validation loss in thousands of hyperparameters at once",
+        ":gradient_gp": "Bayesian optimisation that observes gradients too",
+        ":self_tuning": (
             "Learns a network's dropout and weight decay in one training run, by a hypernetwork"
         ),
-        ".descent:darts": "Learns a network's layers and activations as a softmax mixture",
+        ":darts": "Learns a network's layers and activations as a softmax mixture",
     },
 }
 

@@ -8,8 +8,7 @@ from pydantic import Field
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Choice, Floats, Params, Range, Space
-from prefect_hpo.hpo_strategies.history import History
-from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.hpo_strategies.sampler import History, Sampler
 from prefect_hpo.study.settings import Settings
 
 LARGEST_GRID = 100_000

@@ -10,8 +10,7 @@ from prefect_hpo.core.errors import SearchError
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Params
-from prefect_hpo.hpo_strategies.history import History
-from prefect_hpo.hpo_strategies.sampler import Method, Sampler
+from prefect_hpo.hpo_strategies.sampler import History, Method, Sampler
 from prefect_hpo.study.settings import Settings
 
 SAMPLER_ATTEMPTS = 4

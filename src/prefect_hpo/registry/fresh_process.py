@@ -3,8 +3,9 @@
 import pickle
 import subprocess
 import sys
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ os._exit(0)
 """
 
 
-class FreshProcess:
+class FreshProcess(AbstractContextManager["FreshProcess"]):
     """A process for one try. It starts at once, so its imports are done when the model is."""
 
     def __init__(self) -> None:
@@ -37,9 +38,6 @@ class FreshProcess:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _SCRIPT], stdin=pipe, stdout=pipe, stderr=pipe
         )
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.kill()

@@ -9,13 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from prefect_hpo.registry.bootstrap import (
-    Bootstrap,
-    CaseScores,
-    Estimate,
-    Rival,
-    rival,
-)
+from prefect_hpo.registry.bootstrap import Bootstrap, CaseScores, Estimate, Rival, rival
 from prefect_hpo.study.schema import Study
 
 Decision = Literal["first", "better", "refreshed", "rejected", "held", "skipped"]

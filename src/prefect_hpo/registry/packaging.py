@@ -135,14 +135,11 @@ def save_model(fitted: FittedModel, lineage: Lineage, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch, ignoring_warnings():
         pickled = Path(scratch, "fitted.pickle")
         pickled.write_bytes(fitted.pickled)
+        code = {"columns": columns.__file__, "predictor": predictor.__file__}
         mlflow.pyfunc.save_model(
             str(folder),
             python_model=str(Path(__file__).with_name("served_model.py")),
-            artifacts={
-                "fitted": str(pickled),
-                "columns": columns.__file__,
-                "predictor": predictor.__file__,
-            },
+            artifacts={"fitted": str(pickled), **code},
             signature=_signature(list(fitted.predictor.schema)),
             pip_requirements=fitted.requirements(),
         )

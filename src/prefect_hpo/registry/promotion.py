@@ -11,11 +11,7 @@ from prefect_hpo.core.tags import Tag
 from prefect_hpo.registry.fresh_process import FreshProcess
 from prefect_hpo.registry.gate import Challenger, Decision, Incomparable, Pairing, Verdict, decide
 from prefect_hpo.registry.packaging import RECORD_FILE, load_probe
-from prefect_hpo.registry.versions import (
-    CHALLENGER,
-    CHAMPION,
-    Registry,
-)
+from prefect_hpo.registry.versions import CHALLENGER, CHAMPION, Registry
 from prefect_hpo.study.schema import Study
 
 MOST_ATTEMPTS = 5
@@ -103,9 +99,8 @@ def roll_back(registry: Registry) -> int:
     try:
         previous = registry.version(number)
     except InputError:
-        raise InputError(
-            f"The previous champion, version {number}, was deleted. {remedy}"
-        ) from None
+        cause = f"The previous champion, version {number}, was deleted."
+        raise InputError(f"{cause} {remedy}") from None
     _try_in_fresh_process(registry, previous)
     with registry.lock():
         # Trying again would undo a promotion that the person has not seen.

@@ -81,14 +81,12 @@ class Registry:
         versions = sorted((v for v in found if v.name == self.name), key=lambda v: int(v.version))
         for double in versions[1:]:
             self.client.delete_model_version(self.name, str(double.version))
-        for logged in self.client.search_logged_models(
-            [experiment_id], f"source_run_id = '{run_id}'"
-        ):
+        where = f"source_run_id = '{run_id}'"
+        for logged in self.client.search_logged_models([experiment_id], where):
             if not (versions and versions[0].source == logged.artifact_location):
                 self.client.delete_logged_model(logged.model_id)
-        return (
-            self.client.get_model_version(self.name, str(versions[0].version)) if versions else None
-        )
+        first = str(versions[0].version) if versions else None
+        return None if first is None else self.client.get_model_version(self.name, first)
 
     def _create(self) -> None:
         try:

@@ -163,9 +163,7 @@ def design_matrix(
     for name in space.free:
         dimension = space.dimensions[name]
         if isinstance(dimension, Range):
-            columns.append(
-                [dimension.to_unit(p[name]) if name in p else 0.5 for p in configurations]
-            )
+            columns += [[dimension.to_unit(p[name]) if name in p else 0.5 for p in configurations]]
             meanings.append((name, None))
             continue
         picked = np.array([dimension.index(p[name]) if name in p else -1 for p in configurations])

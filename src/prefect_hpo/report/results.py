@@ -114,9 +114,7 @@ class SkippedResult(TuneResult):
     best_trial: Any = None
     best_model: Any = None
     cv_score: Any = None
-    trials: dict[str, int] = field(
-        default_factory=lambda: {"complete": 0, "pruned": 0, "failed": 0}
-    )
+    trials: dict[str, int] = field(default_factory={"complete": 0, "pruned": 0, "failed": 0}.copy)
     stopped_by: str = "skipped"
     decision: str | None = "skipped"
 

@@ -11,13 +11,7 @@ from prefect_hpo.core.text import REPORT_NAME, escape
 from prefect_hpo.data.prepared import PreparedTable
 from prefect_hpo.data.tables.delimited import write_csv
 from prefect_hpo.registry.challenger import TableChallenger
-from prefect_hpo.report import summary
-from prefect_hpo.report.cautions import (
-    edge_cautions,
-    failure_cautions,
-    leak_cautions,
-    optimism_cautions,
-)
+from prefect_hpo.report import cautions, summary
 from prefect_hpo.report.contents import Report, count_errors, retunes
 from prefect_hpo.report.leaderboard import Leaderboard
 from prefect_hpo.report.results import OutcomeResult, SearchResult
@@ -76,19 +70,19 @@ def review(
     report.retunes = partial(retunes, writer.client, header, writer.run_id)
     if table is not None:
         with report.part("The check for leaking columns"):
-            report.cautions += leak_cautions(table.dataset, table.folds.split)
+            report.cautions += cautions.leak_cautions(table.dataset, table.folds.split)
     if challenger is not None:
         metric, holdout = challenger.table.metric, challenger.holdout
         rows = challenger.table.folds.split.holdout
         report.errors = partial(count_errors, metric, challenger.predictor, rows)
         searched = -(ledger.result_of(ledger.trials[result.best_trial]).loss or 0.0)
-        report.cautions += optimism_cautions(
+        report.cautions += cautions.optimism_cautions(
             searched, holdout.value, holdout.interval(), challenger.dummy_score
         )
     with report.part("The check of the failed trials"):
-        report.cautions += failure_cautions(ledger)
+        report.cautions += cautions.failure_cautions(ledger)
     with report.part("The check of the ranges"):
-        report.cautions += edge_cautions(report.leaderboard)
+        report.cautions += cautions.edge_cautions(report.leaderboard)
     with report.part("The summary"):
         summary.fill_in(report, result, header)
     return WriteUp(summary.as_markdown(result, report), report)

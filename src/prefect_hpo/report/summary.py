@@ -7,14 +7,7 @@ from functools import partial, singledispatch
 from typing import TYPE_CHECKING
 
 from prefect_hpo.core.text import REPORT_NAME, Table, counted, escape, pairs, shorten
-from prefect_hpo.report import links
-from prefect_hpo.report.results import (
-    MinimizeResult,
-    OutcomeResult,
-    SearchResult,
-    SkippedResult,
-    TuneResult,
-)
+from prefect_hpo.report import links, results
 from prefect_hpo.study.settings import in_words
 
 if TYPE_CHECKING:
@@ -57,12 +50,12 @@ class Wording:
 
 
 @singledispatch
-def wording(result: SearchResult) -> Wording:
+def wording(result: results.SearchResult) -> Wording:
     raise NotImplementedError(type(result).__name__)
 
 
 @wording.register
-def _of_function(result: MinimizeResult) -> Wording:
+def _of_function(result: results.MinimizeResult) -> Wording:
     return Wording(
         headline=f"Best value {result.best_value:.6g}, in trial {result.best_trial}",
         opening=[_trials(result), ("Best value", f"{result.best_value:.6g}")],
@@ -71,12 +64,12 @@ def _of_function(result: MinimizeResult) -> Wording:
 
 
 @wording.register
-def _of_skip(result: SkippedResult) -> Wording:
+def _of_skip(result: results.SkippedResult) -> Wording:
     return Wording(verdict=[("Decision", "skipped"), ("Why", result.reason)])
 
 
 @wording.register
-def _of_outcome(result: OutcomeResult) -> Wording:
+def _of_outcome(result: results.OutcomeResult) -> Wording:
     islands = counted(result.trials["complete"], "island")
     cut = "; time ran out" if result.stopped_by == "timeout" else ""
     rows = [
@@ -90,7 +83,7 @@ def _of_outcome(result: OutcomeResult) -> Wording:
 
 
 @wording.register
-def _of_table(result: TuneResult) -> Wording:
+def _of_table(result: results.TuneResult) -> Wording:
     winner = [
         ("Best model", f"{result.best_model} with {_params(result)}"),
         ("Search score", f"{result.cv_score:.5g} {result.metric}, by cross-validation"),
@@ -116,7 +109,7 @@ def _of_table(result: TuneResult) -> Wording:
     )
 
 
-def as_text(result: SearchResult) -> str:
+def as_text(result: results.SearchResult) -> str:
     """The summary for the terminal."""
     words, url = wording(result), result.run_url
     if not result.report_gaps:
@@ -139,7 +132,7 @@ def aligned(rows: Sequence[Sequence[str]], gap: str = "  ") -> list[str]:
     return [gap.join([*map(str.ljust, row[:-1], widths), row[-1]]) for row in rows]
 
 
-def fill_in(report: "Report", result: SearchResult, header: "Header") -> None:
+def fill_in(report: "Report", result: results.SearchResult, header: "Header") -> None:
     """Give the report its headline, its scores, and the facts that those leave unsaid."""
     words, data = wording(result), header.data
     report.headline, report.lead, rows = words.headline, words.lead, list(words.winner)
@@ -154,7 +147,7 @@ def fill_in(report: "Report", result: SearchResult, header: "Header") -> None:
     report.facts = [(title, shorten(text, LONGEST_FACT)) for title, text in rows + words.notes]
 
 
-def as_markdown(result: SearchResult, report: "Report") -> str:
+def as_markdown(result: results.SearchResult, report: "Report") -> str:
     """The summary for the run pages."""
     pages = {
         "Report with plots": links.artifact_url(result.run_url, REPORT_NAME),
@@ -167,7 +160,7 @@ def as_markdown(result: SearchResult, report: "Report") -> str:
     return "\n\n".join(filter(None, [head, _markdown(result, pages, report.facts, scores)]))
 
 
-def outcome_as_markdown(result: OutcomeResult) -> str:
+def outcome_as_markdown(result: results.OutcomeResult) -> str:
     """An outcome search's summary for the run pages."""
     files = {"Picture": PICTURE_NAME, "Table": TABLE_NAME}
     pages = {title: links.artifact_url(result.run_url, name) for title, name in files.items()}
@@ -176,7 +169,7 @@ def outcome_as_markdown(result: OutcomeResult) -> str:
 
 
 def _markdown(
-    result: SearchResult, pages: dict[str, str | None], facts: Rows, scores: str = ""
+    result: results.SearchResult, pages: dict[str, str | None], facts: Rows, scores: str = ""
 ) -> str:
     """Links, cautions, scores and facts. Links come first, since MLflow cuts a long text short."""
     pages = pages | {"Flow run in Prefect": result.flow_run_url}
@@ -193,17 +186,17 @@ def _span(interval: tuple[float, float] | None, form: str = ".5g") -> str:
     return f"{interval[0]:{form}} to {interval[1]:{form}}" if interval else ""
 
 
-def _trials(result: SearchResult) -> tuple[str, str]:
+def _trials(result: results.SearchResult) -> tuple[str, str]:
     counts = ", ".join(f"{count} {state}" for state, count in result.trials.items() if count)
     stop = _STOPS.get(result.stopped_by, result.stopped_by)
     return "Trials", f"{counts} in {in_words(result.seconds)}; {stop}"
 
 
-def _params(result: SearchResult) -> str:
+def _params(result: results.SearchResult) -> str:
     return pairs(result.best_params) or "its defaults"
 
 
-def _runners_up(result: SearchResult) -> Rows:
+def _runners_up(result: results.SearchResult) -> Rows:
     rows = [("Measures", pairs(result.measures))] if result.measures else []
     if front := [str(point["trial"]) for point in result.pareto_front]:
         rest = len(front[MOST_FRONT_TRIALS:])
@@ -215,12 +208,12 @@ def _runners_up(result: SearchResult) -> Rows:
     return rows
 
 
-def _decision(result: TuneResult) -> str:
+def _decision(result: results.TuneResult) -> str:
     alias = "champion" if result.promoted else "challenger"
     return f"{result.decision}: version {result.version} is the {alias}"
 
 
-def _verdict(result: TuneResult) -> Rows:
+def _verdict(result: results.TuneResult) -> Rows:
     def with_interval(value: float, interval: tuple[float, float] | None, form: str) -> str:
         spread = f" (95% interval {_span(interval, form)})" if interval else ""
         return f"{value:{form}}{spread}"
@@ -237,7 +230,7 @@ def _verdict(result: TuneResult) -> Rows:
     return [*rows, ("Why" if result.decision else "Not registered", result.reason)]
 
 
-def _scores(result: TuneResult, holdout_rows: int) -> Table | None:
+def _scores(result: results.TuneResult, holdout_rows: int) -> Table | None:
     """The winner and its rivals on the holdout. Each lead is over the rows on its own line."""
     ours, dummy, count = result.holdout_score, result.dummy_score, f"{holdout_rows:,}"
     if ours is None:

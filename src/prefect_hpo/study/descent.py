@@ -90,14 +90,13 @@ class GradientPreset:
 
 DESCENT: Spans = {"step_size": (0.03, 0.3, 1.0), "shrinkage": (0.01, 0.5, 10.0)}
 KERNEL = {"rows": 2000, "splits": 3, "solver_steps": 50, "tolerance": 1e-3}
-UNROLLED_NETWORK = {
+UNROLLED_MLP = {
     "method": "reverse",
     "training_steps": 500,
     "rows": 5000,
     "solver_steps": 20,
     "damping": 0.01,
 }
-
 # For a `Bilevel`, without and with a `check_loss`.
 OWN_LOSSES = GradientPreset({"step_size": DESCENT["step_size"]}, 1, 10, 100)
 CHECKED_LOSSES = GradientPreset(DESCENT, 1, 5, 100)

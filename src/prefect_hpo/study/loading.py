@@ -6,15 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.events import (
-    AliasEvent,
-    CollectionEndEvent,
-    CollectionStartEvent,
-    Event,
-    ScalarEvent,
-)
 
 from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.study.local_code import LocalCode
@@ -65,9 +58,8 @@ def load_function_study(
         raise InputError("The objective must be a function that takes a dict of parameters.")
     name = _name_from(getattr(objective, "__name__", type(objective).__name__))
     given = _with_options({"name": name}, options, FunctionStudy.key_names(), budget=Budget)
-    return kind.parse(
-        given | {"objective": objective, "folder": code.folder}, "minimize", code=code
-    )
+    given |= {"objective": objective, "folder": code.folder}
+    return kind.parse(given, "minimize", code=code)
 
 
 def is_study_file(source: Any) -> bool:
@@ -145,22 +137,22 @@ class _Node:
     depth: int = 0
 
 
-def _check_expansion(events: Iterable[Event], file: str) -> None:
+def _check_expansion(parsed: Iterable[events.Event], file: str) -> None:
     """Refuse a file that would take long or much memory to load, before it is loaded."""
     anchored: dict[str | None, _Node] = {}
     unclosed = [_Node()]
-    for event in events:
-        if isinstance(event, CollectionStartEvent):
+    for event in parsed:
+        if isinstance(event, events.CollectionStartEvent):
             unclosed.append(_Node(event.anchor, depth=1))
             # An alias to a list from inside it nests for ever.
             anchored[event.anchor] = _Node(depth=DEEPEST_NESTING)
             node = _Node(size=0)
-        elif isinstance(event, CollectionEndEvent):
+        elif isinstance(event, events.CollectionEndEvent):
             node = unclosed.pop()
             anchored[node.anchor] = node
-        elif isinstance(event, ScalarEvent):
+        elif isinstance(event, events.ScalarEvent):
             node = anchored[event.anchor] = _Node(size=1 + len(event.value))
-        elif isinstance(event, AliasEvent):
+        elif isinstance(event, events.AliasEvent):
             node = anchored.get(event.anchor, _Node())
         else:
             continue

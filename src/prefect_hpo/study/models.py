@@ -100,9 +100,8 @@ def _estimator(given: Any, code: LocalCode) -> Any:
         raise unknown("model", given, PRESETS)
     found = code.load(given) if isinstance(given, str) else given
     try:
-        estimator = clone(
-            found() if isinstance(found, type) or not hasattr(found, "fit") else found
-        )
+        is_maker = isinstance(found, type) or not hasattr(found, "fit")
+        estimator = clone(found() if is_maker else found)
         get_tags(estimator)
     except Exception as error:
         raise InputError(
@@ -190,9 +189,7 @@ def _make_repeatable(model: Model, study: Study) -> None:
             model.estimator.set_params(**{name: study.seed})
         if own_name == "early_stopping" and study.data.time is not None:
             searched = model.space.dimensions.get(name)
-            if value is True or (
-                searched and (searched.contains(True) or searched.contains("auto"))
-            ):
+            if value is True or (searched and any(map(searched.contains, (True, "auto")))):
                 raise InputError(
                     f"{name} scores on shuffled rows, so with data.time it would train on the "
                     "future. Turn it off, and search the number of iterations."

@@ -5,26 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    ByteSize,
-    Field,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, ByteSize, Field, PositiveInt, field_validator, model_validator
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.problem import Resource, ResourceKind
+from prefect_hpo.study import sources
 from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.settings import Seconds, Settings, to_seconds
-from prefect_hpo.study.sources import (
-    PrecedentSource,
-    ReadOptions,
-    SqlSource,
-    describe,
-    has_inline_secret,
-)
 
 STUDY_FORMAT: Final = 1
 LEAST_WORKER_MEMORY = 10**8
@@ -47,13 +34,13 @@ class DataSpec(Settings):
     gap: float | str | None = Field(None, description="Time left out before each scored period")
     weight: str | None = None
     drop: Names = []
-    read: ReadOptions = ReadOptions()
+    read: sources.ReadOptions = sources.ReadOptions()
 
     @field_validator("source")
     @classmethod
     def _read_source(cls, source: Any) -> Any:
         if isinstance(source, dict):
-            return SqlSource.parse(source, "an SQL source")
+            return sources.SqlSource.parse(source, "an SQL source")
         if source is None or isinstance(source, list | int | float):
             raise ValueError("give one file, glob, URL, SQL source or module:function.")
         return str(source) if hasattr(source, "__fspath__") else source
@@ -102,7 +89,7 @@ class SearchSettings(Settings):
     space: dict[str, Any] | None = None
     strategy: str | dict[str, Any] | None = None
     start: list[dict[str, Any]] = Field([], description="Configurations to try first")
-    precedents: list[PrecedentSource] = []
+    precedents: list[sources.PrecedentSource] = []
     objectives: Names = []
     constraints: dict[str, float] = {}
     alternatives: PositiveInt | None = Field(None, description="Distinct near-best ones to report")
@@ -186,10 +173,10 @@ class Study(SearchSettings):
 
     @property
     def has_inline_secret(self) -> bool:
-        return super().has_inline_secret or has_inline_secret(self.data.source)
+        return super().has_inline_secret or sources.has_inline_secret(self.data.source)
 
     def without_addresses(self) -> Self:
-        data = self.data.model_copy(update={"source": describe(self.data.source)})
+        data = self.data.model_copy(update={"source": sources.describe(self.data.source)})
         return super().without_addresses().model_copy(update={"data": data})
 
     @model_validator(mode="before")

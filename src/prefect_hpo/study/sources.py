@@ -90,9 +90,7 @@ class ReadOptions(Settings):
     @classmethod
     def _one_or_several(cls, given: Any) -> Any:
         several = given if isinstance(given, list | tuple) else [given]
-        return [
-            str(each).strip() if isinstance(each, str | int | float) else each for each in several
-        ]
+        return [str(v).strip() if isinstance(v, str | int | float) else v for v in several]
 
 
 class PrecedentSource(Settings):

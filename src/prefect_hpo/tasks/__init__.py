@@ -9,6 +9,6 @@ from prefect_hpo.core.process import switch_off_telemetry
 
 switch_off_telemetry()
 
-from prefect_hpo.tasks.loop import evaluate, prune, sample, train  # noqa: E402
+from prefect_hpo.tasks.steps import evaluate, prune, sample, train  # noqa: E402
 
 __all__ = ["evaluate", "prune", "sample", "train"]

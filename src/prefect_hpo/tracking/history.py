@@ -14,9 +14,9 @@ from prefect_hpo.core.errors import SearchError
 from prefect_hpo.core.ledger import Ledger, Trial
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.study.schema import Study
+from prefect_hpo.tracking import store
 from prefect_hpo.tracking.heartbeat import is_beating
 from prefect_hpo.tracking.journal import JOURNAL_NAME, Header, read_journal
-from prefect_hpo.tracking.store import all_runs, discard, ensure_experiment, find_experiment
 from prefect_hpo.tracking.trial_runs import as_tags
 
 _IN_FULL = f" and tags.`{Tag.STOPPED_BY}` != 'settled'"
@@ -38,7 +38,7 @@ def finished_runs(
     client: MlflowClient, name: str, kind: str, most: int, also: str = ""
 ) -> list[Run]:
     """The parent runs of the study's latest finished searches, newest first."""
-    if (experiment := find_experiment(client, name)) is None:
+    if (experiment := store.find_experiment(client, name)) is None:
         return []
     where = f"tags.`{Tag.KIND}` = '{kind}' and attributes.status = 'FINISHED'{also}"
     return list(client.search_runs([experiment.experiment_id], where, max_results=most))
@@ -70,7 +70,7 @@ def schedule_tag(study: Study) -> dict[str, str]:
 
 def recent_attempts(client: MlflowClient, name: str, most: int) -> list[Run]:
     """A table study's searches and other attempts, newest first. Trials have no kind."""
-    if (experiment := find_experiment(client, name)) is None:
+    if (experiment := store.find_experiment(client, name)) is None:
         return []
     where = f"tags.`{Tag.KIND}` != 'function' and tags.`{Tag.KIND}` != 'outcome'"
     return list(client.search_runs([experiment.experiment_id], where, max_results=most))
@@ -81,14 +81,14 @@ def record_attempt(
 ) -> str:
     """A run without trials. History passes over it, since its kind is not `table`."""
     text = {tag.key: tag.value for tag in as_tags({Tag.KIND: "check", **tags})}
-    run = client.create_run(ensure_experiment(client, name), tags=text, run_name=title)
+    run = client.create_run(store.ensure_experiment(client, name), tags=text, run_name=title)
     client.set_terminated(run.info.run_id, status)
     return str(run.info.run_id)
 
 
 def parent_runs(client: MlflowClient, name: str, also: str = "") -> list[Run]:
     """The study's latest searches, newest first."""
-    if (experiment := find_experiment(client, name)) is None:
+    if (experiment := store.find_experiment(client, name)) is None:
         return []
     where = f"tags.`{Tag.HOLDER}` != ''{also}"
     return list(client.search_runs([experiment.experiment_id], where, max_results=MOST_PARENTS))
@@ -100,16 +100,16 @@ def has_heartbeat(run: Run) -> bool:
 
 def discard_open_runs(client: MlflowClient, experiment_id: str, search: str, parent: str) -> None:
     where = f"tags.`{Tag.SEARCH}` = '{search}' and attributes.status = 'RUNNING'"
-    for run in list(all_runs(client, experiment_id, where)):
+    for run in list(store.all_runs(client, experiment_id, where)):
         if run.info.run_id != parent:
-            discard(client, run)
+            store.discard(client, run)
 
 
 def close_dead_run(client: MlflowClient, run: Run) -> None:
     """Mark a search as dead, and remove its half-written trials, which `resume` writes again."""
     run_id, tags = run.info.run_id, run.data.tags
     if "strategy" not in run.data.params:
-        discard(client, run)  # Nothing was written to it, and it may be the double of another.
+        store.discard(client, run)  # It is empty, and may be the double of another.
         return
     discard_open_runs(client, run.info.experiment_id, tags[Tag.SEARCH], run_id)
     client.set_tag(run_id, Tag.DIED, "true")
@@ -126,8 +126,5 @@ def download_journal(client: MlflowClient, run: Run) -> bytes | None:
     """MLflow's copy of a journal, or `None` if the search died before the first."""
     if all(each.path != JOURNAL_NAME for each in client.list_artifacts(run.info.run_id)):
         return None
-    with tempfile.TemporaryDirectory() as folder:
-        content = Path(
-            client.download_artifacts(run.info.run_id, JOURNAL_NAME, folder)
-        ).read_bytes()
+    content = store.read_artifact(client, run.info.run_id, JOURNAL_NAME)
     return content if b"\n" in content else None

@@ -3,10 +3,10 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
@@ -91,7 +91,7 @@ def first_line(header: Header) -> bytes:
     return header.model_dump_json().encode() + b"\n"
 
 
-class Journal:
+class Journal(AbstractContextManager["Journal"]):
     """Opens a journal to go on with it. Each event reaches the system before the search acts on it.
 
     `past` holds its events so far. A line that is torn or damaged is cut off with all after it,
@@ -108,9 +108,6 @@ class Journal:
         os.truncate(path, sum(len(line) + 1 for line in (first, *lines[: len(self.past)])))
         self._file = path.open("ab", buffering=0)
         self._failure: OSError | None = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         with self._file, suppress(OSError):

@@ -13,8 +13,7 @@ from prefect_hpo.core.tags import Tag
 from prefect_hpo.tracking import history, trial_runs
 from prefect_hpo.tracking.heartbeat import Heartbeat
 from prefect_hpo.tracking.journal import Journal
-from prefect_hpo.tracking.outages import Client
-from prefect_hpo.tracking.store import all_runs, ensure_experiment, public_uri
+from prefect_hpo.tracking.store import Client, all_runs, ensure_experiment, public_uri
 from prefect_hpo.tracking.trial_runs import TrialWriter, as_params, as_tags, milliseconds
 
 RECORD_FORMAT = 1

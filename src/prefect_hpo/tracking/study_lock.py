@@ -17,16 +17,19 @@ from mlflow import MlflowClient
 
 from prefect_hpo.core.home import file_lock, home, is_held
 from prefect_hpo.core.tags import Tag
+from prefect_hpo.tracking import store
 from prefect_hpo.tracking.heartbeat import BEAT_SECONDS, Heartbeat, is_beating
-from prefect_hpo.tracking.outages import Client, unless_down
-from prefect_hpo.tracking.store import ensure_experiment, find_experiment, is_embedded
 
 RETRY_SECONDS = 3.0
 
 
 @contextmanager
 def study_lock(
-    name: str, client: Callable[[], Client], on_wait: Callable[[], None], *, yields: bool = False
+    name: str,
+    client: Callable[[], store.Client],
+    on_wait: Callable[[], None],
+    *,
+    yields: bool = False,
 ) -> Iterator[bool]:
     """Wait for the study's lock, and give True.
 
@@ -38,10 +41,10 @@ def study_lock(
             is_next = _take(queue, waiting_lock(name), None if yields else on_wait)
             if is_next:
                 _take(held, running_lock(name), on_wait)
-                if not is_embedded():
+                if not store.is_embedded():
                     # In an outage the file must do. The gate reads the alias again before a move.
                     claim = claimed(client(), name, on_wait, _next_claim(name))
-                    unless_down(client(), lambda: held.enter_context(claim), None)
+                    store.unless_down(client(), lambda: held.enter_context(claim), None)
         yield is_next
 
 
@@ -49,7 +52,7 @@ def is_under_way(client: MlflowClient, name: str) -> bool:
     """Whether a live run holds the study's lock, here or on another machine."""
     if is_held(running_lock(name).lock_file):
         return True
-    experiment = find_experiment(client, name)
+    experiment = store.find_experiment(client, name)
     return experiment is not None and any(_claims(experiment.tags).values())
 
 
@@ -97,7 +100,7 @@ def claimed(
     that write at once, at least one sees the other, and withdraws for a random while.
     """
     dead, own = keys[0], keys[1] or Tag.CLAIM_PREFIX + uuid.uuid4().hex
-    experiment = ensure_experiment(client, name)
+    experiment = store.ensure_experiment(client, name)
     write = partial(client.set_experiment_tag, experiment, own)
 
     def withdraw(key: str = own) -> None:

@@ -101,9 +101,8 @@ class TrialWriter:
         ledger = self._ledger
         self.written = min(known, len(ledger.closed))
         done = {trial.number: trial for trial in ledger.closed[: self.written]}
-        self._best = min(
-            (x for t in done.values() if (x := self._loss(t)) is not None), default=None
-        )
+        losses = map(self._loss, done.values())
+        self._best = min((loss for loss in losses if loss is not None), default=None)
         trials = list(ledger.trials.values())
         doubtful = [trial for trial in trials if trial.number not in done] or trials[-1:]
         since = milliseconds(self._header, min((each.started for each in doubtful), default=0))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
-from prefect_hpo.core.errors import unknown
+from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.space import Params, Space
 
@@ -59,3 +59,16 @@ def _numbers(answer: Any) -> dict[str, float]:
             f"not {answer!r:.100}."
         )
     return {str(k): float(v.item() if hasattr(v, "item") else v) for k, v in named.items()}
+
+
+class SlopedFunctionWork(FunctionWork):
+    """Calls an objective that must return its gradient too."""
+
+    def run(self, job: Job, checkpoint: Any) -> tuple[Result, Any]:
+        result, state = super().run(job, checkpoint)
+        if not result.gradient:
+            raise InputError(
+                "gradient_gp needs an objective that returns "
+                '{"value": ..., "gradient": {name: slope}}. Return that, or use gp.'
+            )
+        return result, state

@@ -10,13 +10,8 @@ from typing import Any
 
 import numpy as np
 from scipy.special import logit
+from sklearn import ensemble
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.ensemble import (
-    GradientBoostingClassifier,
-    GradientBoostingRegressor,
-    HistGradientBoostingClassifier,
-    HistGradientBoostingRegressor,
-)
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from prefect_hpo.data.sklearn_private import after_each_epoch, after_each_round
@@ -119,13 +114,13 @@ def watcher_of(estimator: BaseEstimator, rows: int, searched: Collection[str]) -
     def always(name: str, *values: Any) -> bool:
         return name not in searched and params.get(name) in values
 
-    if kind in (HistGradientBoostingClassifier, HistGradientBoostingRegressor):
+    if kind in (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor):
         plain = always("early_stopping", False, "auto" if rows <= OWN_STOPPING_ROWS else False)
         return _histogram_boosting if plain and always("verbose", 0, 1) else None
     if kind in (MLPClassifier, MLPRegressor):
         plain = always("early_stopping", False) and always("solver", "adam", "sgd")
         return _network if plain else None
-    if kind in (GradientBoostingClassifier, GradientBoostingRegressor):
+    if kind in (ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor):
         return watch_warm_starts if always("n_iter_no_change", None) else None
     objectives = (None, "binary:logistic", "reg:squarederror")
     if (

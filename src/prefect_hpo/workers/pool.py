@@ -1,10 +1,11 @@
 """What the engine asks of the workers, on this machine or on a cluster."""
 
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from prefect_hpo.core.errors import SearchError
 from prefect_hpo.core.jobs import Job, Result
@@ -17,7 +18,7 @@ Interruption = Callable[[float], Answer | None]
 Crash = Callable[[str], Answer]
 
 
-class Pool(ABC):
+class Pool(AbstractContextManager["Pool"]):
     """Workers that run the work in `folder`, where checkpoints lie too. Safe on threads."""
 
     folder: Path
@@ -43,9 +44,6 @@ class Pool(ABC):
         crashed: Crash[Answer],
     ) -> Answer:
         """Call `function(the worker's folder, *arguments)` in an idle worker process."""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.close()

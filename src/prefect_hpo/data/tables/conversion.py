@@ -7,14 +7,7 @@ import numpy as np
 import pandas as pd
 
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.data.tables import parsing
-from prefect_hpo.data.tables.cleaning import (
-    ALWAYS_MISSING,
-    MISSING_AMONG_NUMBERS,
-    blank_out,
-    cleaned,
-    whole_numbers,
-)
+from prefect_hpo.data.tables import cleaning, parsing
 from prefect_hpo.study.sources import ReadOptions
 
 SAMPLE_SIZE = 1000
@@ -45,13 +38,10 @@ class Converter:
         """`cells`, which has a fresh index, with each column typed except those in `as_text`."""
         columns = {name: self._read(column, name in as_text) for name, column in cells.items()}
         # A column with only one reading shows how the others were written.
-        shown = {
-            (column.setting, *column.readings)
-            for column in columns.values()
-            if len(column.readings) == 1
-        }
+        settled = (column for column in columns.values() if len(column.readings) == 1)
+        shown = {(column.setting, *column.readings) for column in settled}
         typed = {name: self._choose(cells[name], column, shown) for name, column in columns.items()}
-        return blank_out(pd.DataFrame(typed, copy=False), self.options.missing)
+        return cleaning.blank_out(pd.DataFrame(typed, copy=False), self.options.missing)
 
     def _choose(
         self, cells: pd.Series, column: Column, shown: set[tuple[str | None, ...]]
@@ -72,8 +62,8 @@ class Converter:
         if not as_text and (plain := self._read_quickly(cells)):
             return plain
         codes, distinct = cells.factorize()
-        values = cleaned(pd.Series(distinct))
-        values = values[~values.isin([*ALWAYS_MISSING, *self.options.missing])]
+        values = cleaning.cleaned(pd.Series(distinct))
+        values = values[~values.isin([*cleaning.ALWAYS_MISSING, *self.options.missing])]
         if cells.name in self.booleans and values.isin(["true", "false"]).all():
             column = Column({"": (values == "true").astype("boolean")})
         elif as_text:
@@ -85,7 +75,9 @@ class Converter:
             spread = pd.Series(reading.reindex(range(len(distinct))).array.take(codes))
             if spread.dtype == "boolean" and not spread.hasnans:
                 spread = spread.astype("bool")
-            column.readings[key] = whole_numbers(spread) if spread.dtype == "Int64" else spread
+            column.readings[key] = (
+                cleaning.whole_numbers(spread) if spread.dtype == "Int64" else spread
+            )
         return column
 
     def _read_quickly(self, cells: pd.Series) -> Column | None:
@@ -100,7 +92,7 @@ class Converter:
         """The readings of a column's different values, or None if they are text."""
         if len(values) > SAMPLE_SIZE and _are_words(values.sample(SAMPLE_SIZE, random_state=0)):
             return None
-        values = values[~values.str.fullmatch(MISSING_AMONG_NUMBERS)]
+        values = values[~values.str.fullmatch(cleaning.MISSING_AMONG_NUMBERS)]
         if values.empty:
             return Column({"": pd.Series(dtype="float64")})
         is_date = parsing.look_like_dates(values)
@@ -147,11 +139,8 @@ class Converter:
             raise self._stray(cells, values.drop(numeric.index).iloc[0], "number")
         with_unit = parsing.with_one_unit(values)
         amounts = pd.concat([numeric, with_unit])
-        if (
-            len(with_unit)
-            and len(amounts) >= 0.8 * len(values)
-            and parsing.are_measurements(amounts, counts)
-        ):
+        are_most = len(with_unit) and len(amounts) >= 0.8 * len(values)
+        if are_most and parsing.are_measurements(amounts, counts):
             advice = "is a number with a unit or sign around it. Write bare numbers."
             raise self._refusal(cells, with_unit.iloc[0], advice)
         return None
@@ -164,7 +153,7 @@ class Converter:
         return self._refusal(cells, value, advice)
 
     def _refusal(self, cells: pd.Series, value: str, advice: str) -> InputError:
-        place = self.locate(int((cleaned(cells) == value).argmax()))
+        place = self.locate(int((cleaning.cleaned(cells) == value).argmax()))
         return InputError(
             f"{place}: {value[:60]!r} in column {cells.name!r} {advice} "
             "To keep the column as text, add it to data.read.text."

@@ -147,19 +147,16 @@ def _open_workbook(data: bytes, options: ReadOptions) -> Sheet:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         if options.sheet is None:
-            visible = [
-                s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible
-            ]
+            shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         elif options.sheet in book.sheet_names:
-            visible = [options.sheet]
+            shown = [options.sheet]
         else:
             raise unknown("data.read.sheet", options.sheet, book.sheet_names)
-        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in visible}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in shown}
         filled = [name for name, sheet in sheets.items() if sheet.height]
         # A cover sheet with a few lines of notes is no rival to the table.
-        filled = [
-            name for name in filled if min(sheets[name].height, sheets[name].width) > 1
-        ] or filled
+        tables = [name for name in filled if min(sheets[name].height, sheets[name].width) > 1]
+        filled = tables or filled
         if len(filled) > 1:
             raise InputError(f"it has several sheets. Set data.read.sheet to one of {filled}.")
         rows: Sequence[Any] = sheets[filled[0]].to_python(skip_empty_area=False) if filled else []

@@ -106,10 +106,8 @@ def _quiet_console() -> Iterator[None]:
     for sender in ("EventsWorker", "APILogWorker"):
         logging.getLogger(sender).addFilter(_is_news)
     loggers = [logging.getLogger(name) for name in ("", "prefect.flow_runs", "prefect.task_runs")]
-    handlers = {
-        h for each in loggers for h in each.handlers if isinstance(h, PrefectConsoleHandler)
-    }
-    levels = {} if "PREFECT_LOGGING_LEVEL" in os.environ else {h: h.level for h in handlers}
+    console = {h for each in loggers for h in each.handlers if isinstance(h, PrefectConsoleHandler)}
+    levels = {} if "PREFECT_LOGGING_LEVEL" in os.environ else {h: h.level for h in console}
     for handler in levels:
         handler.setLevel(logging.CRITICAL)
     try:

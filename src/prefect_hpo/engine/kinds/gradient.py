@@ -14,12 +14,11 @@ from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Params
 from prefect_hpo.core.text import escape, shown
 from prefect_hpo.data.prepared import PreparedTable
-from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.function import FunctionKind, function_plan
 from prefect_hpo.engine.kinds.kind import Searched
 from prefect_hpo.engine.kinds.table import TableKind
 from prefect_hpo.engine.kinds.table_plan import Posed, TablePlan
-from prefect_hpo.engine.plan import Plan
+from prefect_hpo.engine.plan import Inputs, Plan
 from prefect_hpo.hpo_strategies.catalog import checked_spec, method_of, needs_of
 from prefect_hpo.report.results import MinimizeResult, SearchResult, TuneResult
 from prefect_hpo.study.descent import CHECKED_LOSSES, OWN_LOSSES, UNROLLED
@@ -27,13 +26,9 @@ from prefect_hpo.study.models import Model, ModelChoice, ModelSpec, model_specs
 from prefect_hpo.study.schema import FunctionStudy, Study
 from prefect_hpo.study.space_spec import complete_start
 from prefect_hpo.tracking.run_writer import RunWriter
+from prefect_hpo.training.function_work import SlopedFunctionWork
 from prefect_hpo.training.gradient.sample import inner_folds
-from prefect_hpo.training.gradient.work import (
-    BilevelWork,
-    DescentWork,
-    SlopedFunctionWork,
-    SlopeWork,
-)
+from prefect_hpo.training.gradient.work import BilevelWork, DescentWork, SlopeWork
 from prefect_hpo.training.resources import choose_resource
 from prefect_hpo.workers.pool import Pool
 
@@ -55,12 +50,8 @@ class GradientTableKind(TableKind):
         return study.model_copy(update={"model": _only_model(study).name, "space": None})
 
     def pose(self, study: Study, table: PreparedTable) -> Posed:
-        strategy, needs, spec = (
-            checked_spec(study.strategy),
-            needs_of(study.strategy),
-            _only_model(study),
-        )
-        name, folds = strategy["name"], table.folds
+        strategy, needs = checked_spec(study.strategy), needs_of(study.strategy)
+        name, spec, folds = strategy["name"], _only_model(study), table.folds
         preset = method_of(strategy).gradient_presets[spec.name]
         space = preset.space({**(study.space or {}), **(spec.space or {})})
         unused = ["layers"] if strategy.get("method") in UNROLLED else ["layers", "training_steps"]

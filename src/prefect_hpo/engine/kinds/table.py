@@ -1,5 +1,6 @@
 """The search for a table's best model, which is scored on a holdout and registered."""
 
+import io
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,10 +20,10 @@ from prefect_hpo.data.prepared import PreparedTable, check_table, split_table
 from prefect_hpo.data.splits import Folds
 from prefect_hpo.engine.candidates import Registered, Registrar
 from prefect_hpo.engine.fingerprint import is_same_study
-from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.kind import Finished, Kind, Searched
 from prefect_hpo.engine.kinds.table_fit import BestTrial, DefaultsFit, TableFit
 from prefect_hpo.engine.kinds.table_plan import Posed, TablePlan, plan_table, pose_fits
+from prefect_hpo.engine.plan import Inputs
 from prefect_hpo.hpo_strategies.catalog import method_of
 from prefect_hpo.registry.challenger import TableChallenger
 from prefect_hpo.registry.versions import Registry
@@ -31,6 +32,7 @@ from prefect_hpo.report.review import review
 from prefect_hpo.study.schema import Study
 from prefect_hpo.tracking.history import schedule_tag
 from prefect_hpo.tracking.run_writer import RunWriter
+from prefect_hpo.tracking.store import read_artifact
 from prefect_hpo.training.table_work import MEASURES
 from prefect_hpo.workers.pool import Pool
 
@@ -55,9 +57,8 @@ class TableKind(Kind):
             if name not in MEASURES:
                 raise unknown("objective or constraint", name, MEASURES)
         data = study.data
-        rows = inputs.rows(
-            data.source, data.read, [*data.drop, *filter(None, [data.id, data.group])]
-        )
+        as_text = [*data.drop, *filter(None, [data.id, data.group])]
+        rows = inputs.rows(data.source, data.read, as_text)
         checked = check_table(self.with_own_models(study), rows)
         identity = inputs.once("identity", inputs.earlier_identity)
         if not identity["is_sure"]:
@@ -186,9 +187,8 @@ def _log(result: TuneResult, plan: TablePlan, writer: RunWriter) -> None:
     low, high = result.holdout_interval or (None, None)
     scores = {name: getattr(result, name) for name in _LOGGED_SCORES}
     tags = {Tag.DECISION: result.decision, Tag.REASON: result.reason, Tag.VERSION: result.version}
-    writer.annotate(
-        scores | {"holdout_low": low, "holdout_high": high}, tags=tags | schedule_tag(plan.study)
-    )
+    scores |= {"holdout_low": low, "holdout_high": high}
+    writer.annotate(scores, tags=tags | schedule_tag(plan.study))
 
 
 def remember_rows(client: MlflowClient, run_id: str, row_hashes: Any) -> None:
@@ -212,11 +212,10 @@ def too_little_change(plan: TablePlan, inputs: Inputs) -> str | None:
         return None
     if plan.registers and Registry(client, plan.study.name).model() is None:
         return None  # Someone deleted what the last search made.
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            then = np.load(client.download_artifacts(last.run.info.run_id, ROWS_ARTIFACT, folder))
-        except (MlflowException, OSError):
-            return None
+    try:
+        then = np.load(io.BytesIO(read_artifact(client, last.run.info.run_id, ROWS_ARTIFACT)))
+    except (MlflowException, OSError):
+        return None
     changed, rows = count_changed(plan.table.row_hashes, then), len(plan.table.rows)
     if changed >= LEAST_CHANGE * rows:
         return None

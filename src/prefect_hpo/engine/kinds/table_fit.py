@@ -106,12 +106,7 @@ class DefaultsFit:
     """One more fit, on a thread and a spare worker, that the search can do without."""
 
     def __init__(
-        self,
-        table: PreparedTable,
-        pool: Pool,
-        model: Model,
-        best: dict[str, Any],
-        searched: float = 0,
+        self, table: PreparedTable, pool: Pool, model: Model, best: dict[str, Any], searched: float
     ) -> None:
         self._table, self._pool, self._model = table, pool, model
         # A fit that hangs must give its worker back, in case the closing steps are tried again.
@@ -129,9 +124,8 @@ class DefaultsFit:
         name, params = self._model.name, untuned(self._model)
         try:
             pickled = self._pool.call(lambda work: work.fit_once(name, params), self._limit)
-            predictions = table.metric.predictions(
-                FittedModel.load(pickled).predictor, split.holdout
-            )
+            predictor = FittedModel.load(pickled).predictor
+            predictions = table.metric.predictions(predictor, split.holdout)
             units = independent_units(table.dataset, split.units, split.holdout)
             estimate.set_result(Bootstrap(units).estimate(predictions))
         except Exception as error:

@@ -9,7 +9,6 @@ from statistics import fmean, median, pstdev, variance
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Needs, Problem
 from prefect_hpo.hpo_strategies.automatic.local_gp import LocalGp
-from prefect_hpo.hpo_strategies.automatic.transfer import is_timed
 from prefect_hpo.hpo_strategies.early_stopping.halving import Asha, Rung
 from prefect_hpo.hpo_strategies.strategy import Strategy
 from prefect_hpo.study.settings import Settings
@@ -85,7 +84,7 @@ class Race:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.leader: Result | None = None
-        self._margin = TIMED_MARGIN if is_timed(problem) else MARGIN
+        self._margin = TIMED_MARGIN if problem.is_timed else MARGIN
         self._variances: deque[float] = deque(maxlen=REMEMBERED)
         self._trailed_by: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=REMEMBERED))
         self._screen_errors: deque[list[float]] = deque(maxlen=REMEMBERED)

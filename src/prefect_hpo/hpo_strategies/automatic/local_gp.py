@@ -15,24 +15,12 @@ from prefect_hpo.hpo_strategies.automatic.transfer import (
     ORCHESTRATION_SECONDS,
     CostModel,
     Transfer,
-    is_timed,
 )
-from prefect_hpo.hpo_strategies.history import MOST_PRECEDENTS, Evidence, History
-from prefect_hpo.hpo_strategies.model_based.base import (
-    Observations,
-    log_expected_improvement,
-    maximise,
-    warped,
-)
+from prefect_hpo.hpo_strategies.model_based import base, gaussian_process
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
-from prefect_hpo.hpo_strategies.model_based.gaussian_process import (
-    GaussianProcess,
-    Kernel,
-    fit_kernel,
-)
 from prefect_hpo.hpo_strategies.model_based.pooling import on_one_scale
 from prefect_hpo.hpo_strategies.plain import sobol_point
-from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.hpo_strategies.sampler import MOST_PRECEDENTS, Evidence, History, Sampler
 from prefect_hpo.study.settings import Settings
 
 STARTUP = 6
@@ -77,7 +65,7 @@ class FamilyScheduler:
     def observe(self, job: Job, result: Result) -> None:
         spending = self._spending[job.params[self.name]]
         spending.latest = max(len(result.fold_losses), 1)
-        if is_timed(self.problem):
+        if self.problem.is_timed:
             spending.latest = result.seconds + ORCHESTRATION_SECONDS
         spending.since_gain += spending.latest
         key = sort_key(self.problem, result)
@@ -136,16 +124,14 @@ class LocalGp(Sampler):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, Settings())
         self.encoding = Encoding(self.space)
-        guidance = problem.guidance
-        self.families = (
-            None if guidance.family is None else FamilyScheduler(problem, guidance.family)
-        )
+        guidance, family = problem.guidance, problem.guidance.family
+        self.families = None if family is None else FamilyScheduler(problem, family)
         self._transfers = {
             self._family(each.configurations[0]): Transfer(each, self.encoding)
             for each in guidance.priors
         }
         self._costs: dict[Value, CostModel] = {}
-        self._kernels: dict[bytes, Kernel] = {}
+        self._kernels: dict[bytes, gaussian_process.Kernel] = {}
 
     def _family(self, params: Params) -> Value:
         return None if self.families is None else params[self.families.name]
@@ -181,9 +167,7 @@ class LocalGp(Sampler):
 
     def _by_family(self, history: History, rng: np.random.Generator) -> Iterator[FamilyTrials]:
         evidence, pinned = self._evidence(history, rng), self.problem.guidance.pinned
-        for family in (
-            [None] if self.families is None else self.families.by_priority(history.pending)
-        ):
+        for family in self.families.by_priority(history.pending) if self.families else [None]:
             values = pinned if self.families is None else {**pinned, self.families.name: family}
             columns = {
                 self.space.free.index(name): self.space.dimensions[name].to_unit(value)
@@ -210,17 +194,16 @@ class LocalGp(Sampler):
         """Unit points, most promising first."""
         transfer, costs = self._transfers[trials.family], self._costs_of(trials.family)
         seen, pending = trials.features(trials.points), trials.features(trials.pending)
-        targets = warped(trials.losses) if len(seen) else trials.losses
+        targets = base.warped(trials.losses) if len(seen) else trials.losses
         power = COST_POWER + EARLY_COST_POWER * COOLING ** max(len(seen) + len(pending) - 1, 0)
 
         def score(candidates: Floats) -> Floats:
             inputs = trials.features(candidates)
-            gain = log_expected_improvement(*transfer.predict(seen, targets, pending, inputs))
+            gain = base.log_expected_improvement(*transfer.predict(seen, targets, pending, inputs))
             return gain - power * costs.log_costs(inputs)
 
-        stepped = [
-            trials.steps_from(each, rng) for each in (transfer.points, trials.good) if len(each)
-        ]
+        origins = transfer.points, trials.good
+        stepped = [trials.steps_from(each, rng) for each in origins if len(each)]
         return trials.ranked(np.concatenate([transfer.points, *stepped]), score)
 
     def _by_results(
@@ -231,30 +214,32 @@ class LocalGp(Sampler):
         # Fitted to a prefix of the results, so it is seldom refitted and a replay finds it again.
         known = math.ceil(KERNEL_GROWTH ** math.floor(math.log(len(losses), KERNEL_GROWTH)))
         rows = _around_best(points[:known], losses[:known])
-        kernel = self._kernel(trials.features(points[rows]), warped(losses[rows]))
+        kernel = self._kernel(trials.features(points[rows]), base.warped(losses[rows]))
         rows = _around_best(points, losses)
         features, pending = trials.features(points[rows]), trials.features(trials.pending)
-        seen = Observations(features, warped(losses[rows]), np.ones(len(rows)), pending)
-        process, best = GaussianProcess(kernel, seen), seen.targets.min()
+        seen = base.Observations(features, base.warped(losses[rows]), np.ones(len(rows)), pending)
+        process, best = gaussian_process.GaussianProcess(kernel, seen), seen.targets.min()
         std_factor = 1.0 if self.problem.resource.high == 1 else STD_FACTOR_ACROSS_BUDGETS
 
         def score(candidates: Floats) -> Floats:
             inputs = trials.features(candidates)
             mean, std = process.predict(inputs)
-            gain = log_expected_improvement(mean, std_factor * std, best)
+            gain = base.log_expected_improvement(mean, std_factor * std, best)
             return gain - COST_POWER * costs.log_costs(inputs)
 
         if is_guided and count % WIDE_EVERY:
             nearby = replace(trials, points=points[rows], losses=losses[rows])
             return nearby.ranked(trials.steps_from(trials.good, rng), score)
         climbs = count <= MOST_CLIMBED and self.problem.resource.high == 1
-        return maximise(score, self.encoding, trials.good, rng, smooth=climbs)
+        return base.maximise(score, self.encoding, trials.good, rng, smooth=climbs)
 
-    def _kernel(self, features: Floats, targets: Floats) -> Kernel:
+    def _kernel(self, features: Floats, targets: Floats) -> gaussian_process.Kernel:
         key = features.tobytes() + targets.tobytes()
         if key not in self._kernels:
             self._kernels = dict(list(self._kernels.items())[-MOST_TRIED:])
-            self._kernels[key] = fit_kernel(features, targets, self.encoding.owners)
+            self._kernels[key] = gaussian_process.fit_kernel(
+                features, targets, self.encoding.owners
+            )
         return self._kernels[key]
 
 

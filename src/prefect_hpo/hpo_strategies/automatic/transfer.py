@@ -64,11 +64,8 @@ class Transfer:
         every = np.concatenate([seen, pending, features])
         learned = self._learned(every)
         mean, deviations = learned[:, 1], learned[:, 2:]
-        cross = (
-            deviations @ deviations[:tried].T
-            + REMAINDER * self._kernel(every, every[:tried])
-            + CONSTANT
-        )
+        remainder = REMAINDER * self._kernel(every, every[:tried])
+        cross = deviations @ deviations[:tried].T + remainder + CONSTANT
         covariance = cross[:tried] + NOISE * np.eye(tried)
         if count > 1:
             mean = mean + _correction(covariance[:count, :count], cross[:, :count], mean, losses)
@@ -90,11 +87,6 @@ def _correction(covariance: Floats, cross: Floats, mean: Floats, losses: Floats)
     return np.asarray(posterior.mean(cross) @ [multiple, -1.0])
 
 
-def is_timed(problem: Problem) -> bool:
-    """Whether time alone ends the search. If not, the seed fixes it and seconds are ignored."""
-    return problem.trials is None
-
-
 class CostModel:
     """Predicts log cost: the prior's, plus a ridge regression on the measured seconds."""
 
@@ -106,7 +98,7 @@ class CostModel:
         self._unread: list[tuple[Params, int, float]] = []
 
     def observe(self, job: Job, result: Result) -> None:
-        if is_timed(self.problem) and result.loss is not None and job.parent is None:
+        if self.problem.is_timed and result.loss is not None and job.parent is None:
             seconds = (result.seconds + ORCHESTRATION_SECONDS) / max(len(result.fold_losses), 1)
             self._unread.append((job.params, job.budget, seconds))
 

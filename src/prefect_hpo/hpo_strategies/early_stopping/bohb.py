@@ -8,8 +8,7 @@ from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Choice, Floats, Params, Space
 from prefect_hpo.hpo_strategies.early_stopping.halving import HalvingOptions, Hyperband, RungOptions
 from prefect_hpo.hpo_strategies.evolution.operators import normal_within_unit
-from prefect_hpo.hpo_strategies.history import Evidence, History
-from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.hpo_strategies.sampler import Evidence, History, Sampler
 from prefect_hpo.study.settings import Settings
 
 LEAST_BANDWIDTH = 1e-3

@@ -36,11 +36,6 @@ class HalvingOptions(RungOptions):
     sampler: str | dict[str, Any] = Field("random", description="What suggests new trials")
 
 
-def opens_at_full_budget(problem: Problem) -> bool:
-    """Whether the first trial skips the rungs, so that a timeout finds a finished model."""
-    return problem.trials is None
-
-
 def rung_budgets(resource: Resource, eta: int) -> list[int]:
     """Budgets that grow by `eta` and end at the full one. Integers avoid a rounded logarithm."""
     halvings = 0
@@ -73,7 +68,7 @@ class SuccessiveHalving(BatchStrategy):
         return [self.eta**halvings]
 
     def plan(self, index: int) -> Batches:
-        if not index and opens_at_full_budget(self.problem):
+        if not index and self.problem.is_timed:  # So that a timeout finds a finished model.
             return self.halve([Request()], [])
         if not self._upcoming:
             self._upcoming.extend(self._fitted_cycle())
@@ -199,8 +194,8 @@ class Asha(Strategy):
         return len(rung.jobs) // self._eta
 
     def _first_rung(self) -> Rung:
-        """Where the next trial starts."""
-        skips = not self.trials_started and opens_at_full_budget(self.problem)
+        """Where the next trial starts. A first skips the rungs, so a timeout finds a model."""
+        skips = not self.trials_started and self.problem.is_timed
         return self._rungs[-1 if skips else 0]
 
     def learn(self, job: Job, result: Result) -> Sequence[int]:

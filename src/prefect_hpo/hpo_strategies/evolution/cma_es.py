@@ -12,8 +12,7 @@ from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Choice, Floats, Params, params_key
 from prefect_hpo.hpo_strategies.evolution.operators import unordered
-from prefect_hpo.hpo_strategies.history import Evidence, History
-from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.hpo_strategies.sampler import Evidence, History, Sampler
 from prefect_hpo.study.settings import Settings
 
 LEAST_POPULATION = 4
@@ -34,9 +33,7 @@ class CmaEs(Sampler):
 
     class Options(Settings):
         population: int | None = Field(None, ge=LEAST_POPULATION, description="Trials per update")
-        sigma: float = Field(
-            1 / 6, gt=0, le=1, description="First spread, as a share of each range"
-        )
+        sigma: float = Field(1 / 6, gt=0, le=1, description="First spread, as a share of a range")
 
     options: Options
 

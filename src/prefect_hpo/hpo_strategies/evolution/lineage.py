@@ -12,15 +12,8 @@ from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Problem, best_first, objective_values, sort_key
 from prefect_hpo.core.space import Params, Space, params_key
 from prefect_hpo.hpo_strategies.batches import Finished
-from prefect_hpo.hpo_strategies.evolution.operators import (
-    distinct_best,
-    genes,
-    population_size,
-    reflect,
-    unordered,
-)
-from prefect_hpo.hpo_strategies.history import History
-from prefect_hpo.hpo_strategies.sampler import Sampler, params_table
+from prefect_hpo.hpo_strategies.evolution import operators
+from prefect_hpo.hpo_strategies.sampler import History, Sampler, params_table
 from prefect_hpo.study.settings import Settings
 
 UNIFORM_SPREAD = 1 / math.sqrt(12)
@@ -35,7 +28,7 @@ class Mutation:
 
     def __init__(self, space: Space, reference: Sequence[Params] = ()) -> None:
         self.space = space
-        self._unordered = unordered(space)
+        self._unordered = operators.unordered(space)
         self._seen = [
             np.array([space.dimensions[n].to_unit(row[n]) for row in reference if n in row])
             for n in space.free
@@ -44,8 +37,8 @@ class Mutation:
 
     def apply(self, params: Params, weight: float, rng: np.random.Generator) -> Params:
         """A mutant: numbers move `weight` spreads, and choices are redrawn with that chance."""
-        point = genes(self.space, params, rng)
-        moved = reflect(point + rng.normal(0, weight * self._spreads))
+        point = operators.genes(self.space, params, rng)
+        moved = operators.reflect(point + rng.normal(0, weight * self._spreads))
         for index in np.flatnonzero(self._unordered):
             seen = self._seen[index]
             drawn = rng.choice(seen) if len(seen) else rng.random()
@@ -85,7 +78,7 @@ class Lineage(Sampler):
         self, problem: Problem, options: Options, reference: Sequence[Params] = ()
     ) -> None:
         super().__init__(problem, options)
-        self._size = options.population or population_size(problem, 0.6, least=3)
+        self._size = options.population or operators.population_size(problem, 0.6, least=3)
         self._mutation = Mutation(self.space, reference)
         self._living: list[_Family] = []
         self._retired: list[_Family] = []
@@ -123,7 +116,7 @@ class Lineage(Sampler):
         rows = np.argsort(evidence.losses[: evidence.borrowed], kind="stable")
         best = rows[: math.ceil(len(rows) * SHARE_OF_PRECEDENTS)]
         ranked = [evidence.params[row] for row in best]
-        picked = distinct_best(self.space, ranked, self._size, self.problem.seed)
+        picked = operators.distinct_best(self.space, ranked, self._size, self.problem.seed)
         return deque(ranked[row] for row in picked if history.is_new(ranked[row]))
 
     def observe(self, job: Job, result: Result) -> None:
@@ -188,7 +181,7 @@ class Lineage(Sampler):
                 # The weakest have hardly begun to climb, and would take a cluster for nothing.
                 valid = valid[: max(count, int(SHARE_CLUSTERED * len(valid)))]
                 ranked = [job.params for job, _ in valid]
-                picked = distinct_best(self.space, ranked, count, self.problem.seed)
+                picked = operators.distinct_best(self.space, ranked, count, self.problem.seed)
                 return [valid[row] for row in picked]
         return []
 
@@ -205,10 +198,7 @@ class Island:
     reference: Sequence[Params] = ()
 
     def evolve(
-        self,
-        problem: Problem,
-        evaluate: Callable[[list[Params]], Sequence[Result]],
-        count: int,
+        self, problem: Problem, evaluate: Callable[[list[Params]], Sequence[Result]], count: int
     ) -> tuple[list[Finished], int]:
         """Up to `count` distinct optima, best first, and how many of `problem.trials` were used.
 

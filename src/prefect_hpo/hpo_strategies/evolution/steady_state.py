@@ -6,15 +6,8 @@ from pydantic import Field
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Floats, Params
-from prefect_hpo.hpo_strategies.evolution.operators import (
-    genes,
-    population_size,
-    rand_1_bin,
-    reflect,
-    unordered,
-)
-from prefect_hpo.hpo_strategies.history import Evidence, History
-from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.hpo_strategies.evolution import operators
+from prefect_hpo.hpo_strategies.sampler import Evidence, History, Sampler
 from prefect_hpo.study.settings import Settings
 
 BLEND_MARGIN = 0.3
@@ -36,8 +29,8 @@ class Genetic(Sampler):
 
     def __init__(self, problem: Problem, options: Options) -> None:
         super().__init__(problem, options)
-        self._size = options.population or population_size(problem, 1.2, least=4)
-        self._unordered = unordered(self.space)
+        self._size = options.population or operators.population_size(problem, 1.2, least=4)
+        self._unordered = operators.unordered(self.space)
 
     def suggest(self, history: History, rng: np.random.Generator) -> Params:
         evidence = history.evidence(rng, self._size)
@@ -46,7 +39,7 @@ class Genetic(Sampler):
         population = evidence.order[: self._size]
         weights = 1 / np.arange(1, self._size + 1)
         parents = rng.choice(population, 2, replace=False, p=weights / weights.sum())
-        child, mate = (genes(self.space, evidence.params[row], rng) for row in parents)
+        child, mate = (operators.genes(self.space, evidence.params[row], rng) for row in parents)
         if rng.random() < self.options.crossover:
             child = self._cross(child, mate, rng)
         return self.space.from_unit(self._mutate(child, rng))
@@ -55,14 +48,14 @@ class Genetic(Sampler):
         """A child with either parent's choices, and numbers between theirs or a little beyond."""
         shares = rng.uniform(-BLEND_MARGIN, 1 + BLEND_MARGIN, len(first))
         shares[self._unordered] = shares[self._unordered] > 0.5
-        return reflect(first + shares * (second - first))
+        return operators.reflect(first + shares * (second - first))
 
     def _mutate(self, point: Floats, rng: np.random.Generator) -> Floats:
         width = len(point)
         chance = 1 / max(width, 2) if self.options.mutation is None else self.options.mutation
         # Steps of many sizes both refine and escape, with no schedule to set.
         steps = rng.normal(0, np.exp(rng.uniform(np.log(LEAST_STEP), np.log(MOST_STEP), width)))
-        mutant = np.where(self._unordered, rng.random(width), reflect(point + steps))
+        mutant = np.where(self._unordered, rng.random(width), operators.reflect(point + steps))
         return np.where(rng.random(width) < chance, mutant, point)
 
 
@@ -83,7 +76,7 @@ class DifferentialEvolution(Sampler):
 
     def __init__(self, problem: Problem, options: Options) -> None:
         super().__init__(problem, options)
-        self._size = options.population or population_size(problem, 0.8, least=6)
+        self._size = options.population or operators.population_size(problem, 0.8, least=6)
         self._slots: dict[bytes, int] = {}
 
     def observe(self, job: Job, result: Result) -> None:
@@ -94,11 +87,13 @@ class DifferentialEvolution(Sampler):
         if len(evidence) < self._size:
             return self.space.sample(rng)
         holders = [evidence.params[row] for row in self._holders(evidence)]
-        members = np.array([genes(self.space, params, rng) for params in holders])
+        members = np.array([operators.genes(self.space, params, rng) for params in holders])
         slot = len(history.tried) % self._size
         others = np.delete(members, slot, axis=0)
         mutation, crossover = self.options.mutation, self.options.crossover
-        return self.space.from_unit(rand_1_bin(members[slot], others, rng, mutation, crossover))
+        return self.space.from_unit(
+            operators.rand_1_bin(members[slot], others, rng, mutation, crossover)
+        )
 
     def _holders(self, evidence: Evidence) -> list[int]:
         """The row of evidence that holds each slot."""

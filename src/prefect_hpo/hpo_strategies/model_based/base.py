@@ -12,11 +12,10 @@ from scipy.special import erfcx, log_ndtr, ndtr
 
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Floats, Params
-from prefect_hpo.hpo_strategies.history import MOST_PRECEDENTS, Evidence, History
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding
 from prefect_hpo.hpo_strategies.model_based.pooling import pooled_evidence
 from prefect_hpo.hpo_strategies.plain import sobol_point
-from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.hpo_strategies.sampler import MOST_PRECEDENTS, Evidence, History, Sampler
 from prefect_hpo.study.settings import Settings
 
 LEAST_STD = 1e-6
@@ -208,8 +207,7 @@ class BayesianSampler(ModelSampler):
 
     class Options(ModelSampler.Options):
         acquisition: AcquisitionName = Field(
-            "ei",
-            description="Expected improvement, probability of improvement or confidence bound",
+            "ei", description="Expected improvement, probability of improvement or confidence bound"
         )
 
     options: Options

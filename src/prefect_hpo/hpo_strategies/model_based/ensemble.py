@@ -9,13 +9,9 @@ from sklearn import config_context
 from sklearn.tree import DecisionTreeRegressor
 
 from prefect_hpo.core.space import Floats
-from prefect_hpo.hpo_strategies.history import History
-from prefect_hpo.hpo_strategies.model_based.base import (
-    LEAST_STD,
-    BayesianSampler,
-    Observations,
-)
+from prefect_hpo.hpo_strategies.model_based.base import LEAST_STD, BayesianSampler, Observations
 from prefect_hpo.hpo_strategies.model_based.gaussian_process import GaussianProcess, fit_process
+from prefect_hpo.hpo_strategies.sampler import History
 
 LEAST_WEIGHT = 0.05
 FOLDS = 4

@@ -13,10 +13,9 @@ from sklearn.linear_model import lasso_path
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.process import ignoring_warnings
 from prefect_hpo.core.space import Choice, Floats, Params
-from prefect_hpo.hpo_strategies.history import History, normal_scores
 from prefect_hpo.hpo_strategies.model_based.base import standardised
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding, Region
-from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.hpo_strategies.sampler import History, Sampler, normal_scores
 from prefect_hpo.study.settings import Settings
 
 Bits = NDArray[np.int8]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_hpo.core.space import Floats, Params
-from prefect_hpo.hpo_strategies.history import Evidence, History, normal_scores
+from prefect_hpo.hpo_strategies.sampler import Evidence, History, normal_scores
 
 
 def pooled_evidence(history: History, rng: np.random.Generator, precedents: int) -> Evidence:

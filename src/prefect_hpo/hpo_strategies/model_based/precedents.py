@@ -11,10 +11,10 @@ from pydantic import Field
 from sklearn.tree import DecisionTreeRegressor
 
 from prefect_hpo.core.space import Floats
-from prefect_hpo.hpo_strategies.history import Evidence, History
 from prefect_hpo.hpo_strategies.model_based.base import ModelSampler, Observations, neighbours
 from prefect_hpo.hpo_strategies.model_based.encoding import Encoding, Mask, Region
 from prefect_hpo.hpo_strategies.model_based.ensemble import NetworkCommittee, TreeCommittee
+from prefect_hpo.hpo_strategies.sampler import Evidence, History
 
 MOST_EVIDENCE = 500
 TRIALS_WORTH_ALL_PRECEDENTS = 10

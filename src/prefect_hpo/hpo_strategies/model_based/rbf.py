@@ -7,8 +7,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from prefect_hpo.core.space import Floats
-from prefect_hpo.hpo_strategies.history import Evidence
 from prefect_hpo.hpo_strategies.model_based.base import ModelSampler
+from prefect_hpo.hpo_strategies.sampler import Evidence
 
 PREDICTION_WEIGHTS = (0.3, 0.5, 0.8, 0.95)
 CANDIDATES_PER_DIMENSION = 100

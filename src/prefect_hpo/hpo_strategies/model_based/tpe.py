@@ -9,20 +9,14 @@ from typing import Any
 
 import numpy as np
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, create_trial
 from pydantic import Field
 
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Choice, Dimension, Params, Range, Value, params_key
-from prefect_hpo.hpo_strategies.history import History
 from prefect_hpo.hpo_strategies.model_based.pooling import pooled_evidence
-from prefect_hpo.hpo_strategies.sampler import Sampler
+from prefect_hpo.hpo_strategies.sampler import History, Sampler
 from prefect_hpo.study.settings import Settings
 
 MOST_EVIDENCE = 500
@@ -110,7 +104,7 @@ class Tpe(Sampler):
         return dimension.snap(origin + step * count)
 
 
-def _distribution(dimension: Dimension) -> BaseDistribution:
+def _distribution(dimension: Dimension) -> optuna.distributions.BaseDistribution:
     if isinstance(dimension, Choice):
         return CategoricalDistribution(range(dimension.size))
     if not _is_counted(dimension):

@@ -131,12 +131,8 @@ def history(retunes: list[Retune], metric: str) -> Picture | None:
         axes.plot(*np.array([(x, r.score) for x, r in members]).T, "o", color=color, label=label)
     faced = [(x, r.champion_score) for x, r in enumerate(retunes) if r.champion_score is not None]
     if faced:
-        style: Style = {
-            "markersize": 13,
-            "markeredgewidth": 2,
-            "label": "the champion that it faced",
-        }
-        axes.plot(*np.array(faced).T, "_", color=ORANGE, **style)
+        style: Style = {"color": ORANGE, "markersize": 13, "markeredgewidth": 2}
+        axes.plot(*np.array(faced).T, "_", label="the champion that it faced", **style)
     places = range(len(retunes))[:: -math.ceil(len(retunes) / MOST_DATES)][::-1]
     dates = [time.strftime("%Y-%m-%d\n%H:%M", time.localtime(retunes[x].started)) for x in places]
     axes.set_xticks(places, [*dates[:-1], "this search"])

@@ -48,9 +48,8 @@ def rungs(board: Leaderboard) -> Picture | None:
     axes.set(xlabel="Trials", ylabel=board.unit.capitalize(), xlim=(0, 1.12 * left.max()))
     axes.grid(False, axis="y")
     canvas.number_ticks(axes.xaxis, whole=True)
-    return canvas.to_picture(
-        axes, "Rungs", "The trials scored at each budget, and their fate there."
-    )
+    caption = "The trials scored at each budget, and their fate there."
+    return canvas.to_picture(axes, "Rungs", caption)
 
 
 def family_tree(board: Leaderboard) -> Picture | None:

@@ -115,10 +115,8 @@ class SmoothPreset(ABC):
         }
 
     def _pipeline(self, scales: Floats, penalty: float, *middle: Any) -> Pipeline:
-        sample = self.sample
-        head = (
-            LogisticRegression(C=1 / penalty, max_iter=1000) if sample.classes else Ridge(penalty)
-        )
+        sample, classifies = self.sample, self.sample.classes
+        head = LogisticRegression(C=1 / penalty, max_iter=1000) if classifies else Ridge(penalty)
         whole = make_pipeline(FunctionTransformer(partial(np.multiply, scales)), *middle, head)
         weighting = {f"{whole.steps[-1][0]}__sample_weight": sample.weights}
         return whole.fit(sample.x, sample.y, **weighting)

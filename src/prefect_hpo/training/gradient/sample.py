@@ -15,11 +15,9 @@ Values = dict[str, Any]
 
 def inner_folds(folds: Folds, rows: Rows, settings: DescentSettings) -> Folds:
     """Folds cut like the study's own, from at most `settings.rows`: the newest, or any."""
-    times = folds.dataset.times
+    times, rng = folds.dataset.times, np.random.default_rng(folds.seed)
     if len(rows) > settings.rows:
-        ranks = (
-            np.random.default_rng(folds.seed).random(len(rows)) if times is None else times[rows]
-        )
+        ranks = rng.random(len(rows)) if times is None else times[rows]
         rows = rows[np.argsort(ranks, kind="stable")[-settings.rows :]]
     split = replace(folds.split, search=rows, holdout=rows[:0])
     return Folds(folds.dataset, split, settings.splits, folds.seed)

@@ -23,7 +23,6 @@ from prefect_hpo.study.descent import INNER_LOSS, DescentSettings
 from prefect_hpo.study.models import Model
 from prefect_hpo.study.schema import Bilevel
 from prefect_hpo.training.fitting import TrainingRows
-from prefect_hpo.training.function_work import FunctionWork
 from prefect_hpo.training.gradient.sample import Learner, Sample, Values, inner_folds
 from prefect_hpo.training.table_work import TableWork
 
@@ -108,9 +107,7 @@ class DescentWork(TableWork):
         def score(states: list[Any]) -> Result:
             return self.score(a.estimator(b) for a, b in zip(learners, states, strict=True))
 
-        progress = checkpoint or Progress.begin(
-            [each.start(job.params) for each in learners], score
-        )
+        progress = checkpoint or Progress.begin([one.start(job.params) for one in learners], score)
         result = progress.run(job, self.resource.low, self.settings.patience, advance, score)
         return result, progress
 
@@ -231,16 +228,3 @@ class BilevelWork(Work):
             self.run(Job(0, 0, params, params[STEPS]), None)
         hyper = self._descent.hypergradient.hyper_of(self._finished[key])
         return jax.tree.map(lambda each: np.array(each)[()], hyper)
-
-
-class SlopedFunctionWork(FunctionWork):
-    """Calls an objective that must return its gradient too."""
-
-    def run(self, job: Job, checkpoint: Progress | None) -> tuple[Result, Any]:
-        result, state = super().run(job, checkpoint)
-        if not result.gradient:
-            raise InputError(
-                "gradient_gp needs an objective that returns "
-                '{"value": ..., "gradient": {name: slope}}. Return that, or use gp.'
-            )
-        return result, state

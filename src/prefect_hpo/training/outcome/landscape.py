@@ -11,8 +11,7 @@ from prefect_hpo.core.space import Floats
 from prefect_hpo.data.predictor import Predictor
 from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.outcome import Code, LinearBound, OutcomeSpec
-from prefect_hpo.training.outcome.distances import Strangeness
-from prefect_hpo.training.outcome.features import Features
+from prefect_hpo.training.outcome.features import Features, Strangeness
 
 ROWS_PER_BATCH = 2000
 # Steep enough that a model's extrapolation does not pay for the step beyond the usual distance.

@@ -11,7 +11,7 @@ from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Params, Range
 from prefect_hpo.study.outcome import OutcomeSpec
-from prefect_hpo.training.outcome.distances import Separation
+from prefect_hpo.training.outcome.features import Separation
 from prefect_hpo.training.outcome.landscape import Landscape
 
 Judge = Callable[[list[Params]], Sequence[Result]]
@@ -164,12 +164,8 @@ class RealRows:
 
     def _inputs(self, rows: pd.DataFrame, place: int) -> dict[str, Any]:
         values = {name: _plain(rows[name].iloc[place]) for name in rows}
-        return {
-            name: int(value)
-            if name in self._whole and value is not None and not value % 1
-            else value
-            for name, value in values.items()
-        }
+        whole = (n for n, v in values.items() if n in self._whole and v is not None and not v % 1)
+        return values | {name: int(values[name]) for name in whole}
 
 
 def _plain(value: Any) -> Any:

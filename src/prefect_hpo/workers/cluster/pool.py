@@ -16,14 +16,8 @@ from prefect_hpo.core.errors import InputError, SearchError
 from prefect_hpo.core.home import write_whole
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.workers import worker
+from prefect_hpo.workers.cluster import worker_handle
 from prefect_hpo.workers.cluster.connection import connect
-from prefect_hpo.workers.cluster.worker_handle import (
-    ANSWER_SECONDS,
-    POLL_SECONDS,
-    WorkerHandle,
-    WorkerLostError,
-    WorkerUnfitError,
-)
 from prefect_hpo.workers.pool import Answer, Crash, Interruption, Pool
 
 # A job that takes every worker down with it must not do so for ever.
@@ -56,9 +50,9 @@ class DaskPool(Pool):
                 archive.write(file, name)
         self._client = connect(address)
         self._changed = threading.Condition()
-        self._handles: dict[str, WorkerHandle] = {}
-        self._ready: set[WorkerHandle] = set()
-        self._idle: deque[WorkerHandle] = deque()
+        self._handles: dict[str, worker_handle.WorkerHandle] = {}
+        self._ready: set[worker_handle.WorkerHandle] = set()
+        self._idle: deque[worker_handle.WorkerHandle] = deque()
         self._refused: dict[str, str] = {}
         self._empty_since: float | None = None
         self._failure: tuple[type[Exception], str] | None = None
@@ -79,7 +73,7 @@ class DaskPool(Pool):
     def close(self) -> None:
         self._fail(SearchError, "The workers were stopped.")
         with suppress(Exception):  # Once the connection ends, however it does, Dask cleans up.
-            self._client.close(timeout=ANSWER_SECONDS)
+            self._client.close(timeout=worker_handle.ANSWER_SECONDS)
 
     def _fit(self, job: Job, interruption: Interruption[Result], crashed: Crash[Result]) -> Result:
         """Send checkpoints with the job and its result, so that no worker holds the only copy."""
@@ -112,18 +106,20 @@ class DaskPool(Pool):
                 handle = self._take()
             try:
                 return handle.run(request, interruption, crashed)
-            except WorkerLostError:
+            except worker_handle.WorkerLostError:
                 self._drop(handle)
-                time.sleep(2 * POLL_SECONDS)  # Workers often leave together. Learn which did.
+                time.sleep(2 * worker_handle.POLL_SECONDS)  # Others may have left with it.
             finally:
                 self._give_back(handle)
         self._require_open()
         return crashed(f"{MOST_LOSSES} Dask workers in a row were lost while they ran this job.")
 
-    def _take(self) -> WorkerHandle | None:
+    def _take(self) -> worker_handle.WorkerHandle | None:
         """A worker with an idle slot, or `None` after a moment without one."""
         with self._changed:
-            self._changed.wait_for(lambda: self._has_idle() or self._failure, POLL_SECONDS)
+            self._changed.wait_for(
+                lambda: self._has_idle() or self._failure, worker_handle.POLL_SECONDS
+            )
             self._require_open()
             return self._idle.popleft() if self._has_idle() else None
 
@@ -135,13 +131,13 @@ class DaskPool(Pool):
             kind, message = self._failure
             raise kind(message)
 
-    def _give_back(self, handle: WorkerHandle) -> None:
+    def _give_back(self, handle: worker_handle.WorkerHandle) -> None:
         with self._changed:
             if not handle.is_lost:
                 self._idle.append(handle)
                 self._changed.notify()
 
-    def _drop(self, handle: WorkerHandle) -> None:
+    def _drop(self, handle: worker_handle.WorkerHandle) -> None:
         """Forget a worker. If it is still in the cluster, it will be set up afresh."""
         with self._changed:
             handle.release()
@@ -175,7 +171,7 @@ class DaskPool(Pool):
                 with self._changed:
                     self._update(threads)
                     self._require_workers(threads)
-            time.sleep(POLL_SECONDS)
+            time.sleep(worker_handle.POLL_SECONDS)
 
     def _update(self, threads: dict[str, int]) -> None:
         for address in self._handles.keys() - threads.keys():
@@ -187,7 +183,7 @@ class DaskPool(Pool):
             if self._most is not None:
                 slots = min(slots, self._most - sum(h.slots for h in self._handles.values()))
             if slots > 0 and self._failure is None:
-                handle = WorkerHandle(self._client, address, slots)
+                handle = worker_handle.WorkerHandle(self._client, address, slots)
                 self._handles[address] = handle
                 threading.Thread(target=self._set_up, args=[handle], daemon=True).start()
 
@@ -211,13 +207,13 @@ class DaskPool(Pool):
                 f"{EMPTY_CLUSTER_SECONDS:g} s. Start some, then resume or start again.",
             )
 
-    def _set_up(self, handle: WorkerHandle) -> None:
+    def _set_up(self, handle: worker_handle.WorkerHandle) -> None:
         try:
             handle.set_up([self.folder / name for name in _UPLOADS], self._memory)
-        except WorkerLostError:
+        except worker_handle.WorkerLostError:
             self._drop(handle)
         except Exception as error:
-            is_worded = isinstance(error, WorkerUnfitError)
+            is_worded = isinstance(error, worker_handle.WorkerUnfitError)
             reason = str(error) if is_worded else f"failed to start ({str(error).rstrip('.')})"
             with self._changed:
                 if not handle.is_lost:

@@ -1,1 +1,0 @@
-"""Strategies that use the gradient of the validation loss in the hyperparameters."""
