@@ -212,7 +212,7 @@ class Supervisor:
 
 def unbroken_results(case):
     """The same search in a plain loop, with no process, file or server to lose anything."""
-    from prefect_hpo.engine.plan import Inputs
+    from prefect_hpo.engine.inputs import Inputs
     from prefect_hpo.engine.planning import make_plan
     from prefect_hpo.hpo_strategies.search import Search
     from prefect_hpo.tracking.store import connect

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from prefect_hpo.engine.plan import Inputs
+from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.planning import make_header, make_plan
 from prefect_hpo.tracking.store import connect
 

@@ -11,8 +11,7 @@ from prefect_hpo.core.space import label
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.search import Limits
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.training.guidance import prepare_races
-from prefect_hpo.training.race_work import RaceWork
+from prefect_hpo.training.race_work import RaceWork, prepare_races
 
 JOB_SECONDS = 0.010
 TRIAL_SECONDS = 0.015

@@ -9,7 +9,7 @@ from benchmarks.auto.cases import prepare
 from benchmarks.auto.names import PRIOR_TABLES
 from benchmarks.auto.report import error_of
 from prefect_hpo.core.jobs import Job
-from prefect_hpo.training.guidance import prepare_races
+from prefect_hpo.training.race_work import prepare_races
 
 SIZES = {
     800: dict.fromkeys(PRIOR_TABLES, 800) | {"concrete": 600},

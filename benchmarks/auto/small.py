@@ -21,7 +21,7 @@ from prefect_hpo.engine.plan import DEFAULT_TRIALS
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.schema import Study
-from prefect_hpo.training.guidance import prepare_races
+from prefect_hpo.training.race_work import prepare_races
 
 HARM = (0.02, 0.05, 0.1)
 

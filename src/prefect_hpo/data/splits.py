@@ -34,11 +34,9 @@ class Split:
     gap: float = 0.0
 
 
-def split_rows(
-    dataset: Dataset, identities: Hashes, study: Study, given: Cut | None = None
-) -> Split:
+def split_rows(dataset: Dataset, known_as: Hashes, study: Study, given: Cut | None = None) -> Split:
     """The search rows and the holdout. An inner search is `given` both, by its outer fold."""
-    units = _units(dataset, identities)
+    units = _units(dataset, known_as)
     rows = np.arange(len(dataset))
     gap = _gap(study.data.gap or 0.0, dataset)
     if given is not None:

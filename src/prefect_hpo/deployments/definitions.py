@@ -26,7 +26,7 @@ from prefect_hpo.deployments.flow_runs import load_secret
 from prefect_hpo.deployments.schedules import FLOW_NAME, check_schedule, next_due, schedule_fields
 from prefect_hpo.deployments.servers import prefect_server
 from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer
-from prefect_hpo.engine.plan import Inputs
+from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.planning import make_plan
 from prefect_hpo.hpo_strategies.catalog import checked_spec
 from prefect_hpo.study.loading import is_study_file, load_study

@@ -6,7 +6,8 @@ from typing import Any
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.engine.entry import run_study
-from prefect_hpo.engine.plan import Inputs, Plan
+from prefect_hpo.engine.inputs import Inputs
+from prefect_hpo.engine.plan import Plan
 from prefect_hpo.engine.planning import make_plan
 from prefect_hpo.engine.searching import Request
 from prefect_hpo.hpo_strategies.catalog import needs_of

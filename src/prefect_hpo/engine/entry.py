@@ -14,8 +14,9 @@ from prefect_hpo.core.home import write_whole
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.core.text import escape
 from prefect_hpo.data.tables.fetching import redact
+from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.orchestrator import Orchestrator
-from prefect_hpo.engine.plan import Inputs, Plan
+from prefect_hpo.engine.plan import Plan
 from prefect_hpo.engine.planning import kind_of, make_header, make_plan
 from prefect_hpo.engine.search_folder import SearchFolder, clear_older, wording_a_full_disk
 from prefect_hpo.engine.searching import Request, Session
@@ -52,11 +53,11 @@ def run_study(study: SearchSettings, request: Request) -> SearchResult:
 
     with own_mlflow_settings():
         if request.inner or not study.has_champion:
-            return _run(study, request, [])
+            return _search(study, request, [])
         lock = study_lock(study.name, request.client, say_waiting, yields=request.if_changed)
         with reporting_failure(study.name, request) as search_ids, lock as is_ours:
             if is_ours:
-                result = _run(study, request, search_ids)
+                result = _search(study, request, search_ids)
             else:
                 reason = "Another run is already waiting, and will read newer data."
                 result = _skip(cast(Study, study), request, reason)
@@ -64,7 +65,7 @@ def run_study(study: SearchSettings, request: Request) -> SearchResult:
     return result
 
 
-def _run(study: SearchSettings, request: Request, search_ids: list[str]) -> SearchResult:
+def _search(study: SearchSettings, request: Request, search_ids: list[str]) -> SearchResult:
     began, orchestrator = time.monotonic(), request.orchestrator
     inputs = Inputs(study, request.client, orchestrator.secret)
     plan = request.plan or make_plan(inputs)

@@ -9,12 +9,13 @@ from dataclasses import replace
 from functools import partial
 
 from prefect_hpo.core.process import package_versions
+from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.function import EstimatorKind, FunctionKind
 from prefect_hpo.engine.kinds.gradient import BilevelKind, GradientTableKind, SlopedFunctionKind
 from prefect_hpo.engine.kinds.kind import Kind
 from prefect_hpo.engine.kinds.outcome import OutcomeKind
 from prefect_hpo.engine.kinds.table import TableKind
-from prefect_hpo.engine.plan import Inputs, Plan
+from prefect_hpo.engine.plan import Plan
 from prefect_hpo.hpo_strategies.catalog import checked_spec, method_of
 from prefect_hpo.study import schema
 from prefect_hpo.study.outcome import OutcomeStudy

@@ -6,7 +6,8 @@ from dataclasses import replace
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.engine.dead_runs import close_dead_flow_runs, close_dead_runs
 from prefect_hpo.engine.entry import run_study
-from prefect_hpo.engine.plan import Inputs, Plan
+from prefect_hpo.engine.inputs import Inputs
+from prefect_hpo.engine.plan import Plan
 from prefect_hpo.engine.planning import make_plan
 from prefect_hpo.engine.search_folder import SearchFolder, unsettled_folders
 from prefect_hpo.engine.searching import Request
@@ -43,9 +44,8 @@ def _plan(search: EarlierSearch, study: SearchSettings | None, request: Request)
     if search.is_alive:
         elsewhere = f" elsewhere, or died in the last {SILENCE_SECONDS:g} s"
         where = "" if search.folder.is_alive else elsewhere
-        raise InputError(
-            f"The search of {name!r} is still running{where}. Let it finish, or stop it first."
-        )
+        remedy = "Let it finish, or stop it first."
+        raise InputError(f"The search of {name!r} is still running{where}. {remedy}")
     is_missing = search.run is None and not search.client.seems_down
     if is_missing and record.run_id and record.tracking_uri != uri:
         raise InputError(

@@ -213,10 +213,8 @@ def require_a_winner(plan: Plan, ledger: Ledger) -> None:
         raise SearchError("No trial finished in time. Raise the timeout, or use a quicker model.")
     cause, _ = Counter(error.partition("\n\n")[0] for error in errors).most_common(1)[0]
     which = "Every trial" if len(errors) == len(ledger.trials) else "No trial finished, and some"
-    failure = TrialsFailedError(
-        f"{which} failed ({len(errors)} in all). The commonest cause:\n{cause}"
-    )
-    full = ledger.problem.resource.high
-    own_params = plan.work.own_params
+    message = f"{which} failed ({len(errors)} in all). The commonest cause:\n{cause}"
+    failure = TrialsFailedError(message)
+    own_params, full = plan.work.own_params, ledger.problem.resource.high
     failure.failed = [(own_params(t.params, full), t.error) for t in ledger.closed if t.error]
     raise failure

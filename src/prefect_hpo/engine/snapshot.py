@@ -113,9 +113,8 @@ def _whole(value: Any, objects: list[Any]) -> Any:
 def build_digest() -> str:
     """A digest of the code that makes checkpoints, which may hold its classes."""
     package = Path(__file__).parents[1]
-    files = sorted(
-        file for part in ("core", "data", "training") for file in package.glob(f"{part}/**/*.py")
-    )
+    parts = ("core", "data", "training")
+    files = sorted(file for part in parts for file in package.glob(f"{part}/**/*.py"))
     return blake2b(b"".join(file.read_bytes() for file in files), digest_size=8).hexdigest()
 
 

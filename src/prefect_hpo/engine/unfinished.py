@@ -9,7 +9,8 @@ from mlflow.entities import Run
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.engine.fingerprint import difference
-from prefect_hpo.engine.plan import Inputs, Plan, continuing
+from prefect_hpo.engine.inputs import Inputs
+from prefect_hpo.engine.plan import Plan, continuing
 from prefect_hpo.engine.planning import make_plan
 from prefect_hpo.engine.search_folder import FlowRun, SearchFolder, unsettled_folders
 from prefect_hpo.engine.snapshot import load_snapshot

@@ -39,9 +39,7 @@ def status_line(search: Search, header: Header) -> str:
     ledger, elapsed, planned = search.ledger, search.elapsed, planned_trials(search)
     done = len({job.trial for job in list(ledger.jobs.values()) if job.number in ledger.results})
     parts = [f"{done}/{planned} trials" if planned else f"{done} trials"]
-    parts += [
-        f"{ledger.counts[state]} {state}" for state in ("pruned", "failed") if ledger.counts[state]
-    ]
+    parts += [f"{n} {state}" for state, n in ledger.counts.items() if n and state != "complete"]
     if (leader := ledger.leader) is not None:
         score = header.sign * (ledger.result_of(leader).loss or 0)
         parts.append(f"best {header.metric} {score:.5g}")

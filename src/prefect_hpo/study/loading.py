@@ -107,9 +107,8 @@ def _with_options(
             group, update = (key, value) if key in groups else (homes[key], {key: value})
             parts = (given.get(group) or {}, update)
             if not all(isinstance(part, Mapping | groups[group]) for part in parts):
-                raise InputError(
-                    f"{group} must hold settings, such as {groups[group].key_names()[0]}."
-                )
+                example = groups[group].key_names()[0]
+                raise InputError(f"{group} must hold settings, such as {example}.")
             given[group] = dict(parts[0]) | dict(parts[1])
         else:
             given[key] = value

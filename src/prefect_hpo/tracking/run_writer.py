@@ -75,9 +75,8 @@ class RunWriter:
         with self._writing:
             self._write_new(lambda: False)
             self._copy_journal()
-            history.discard_open_runs(
-                self.client, self.experiment_id, self.header.search_id, self.run_id
-            )
+            search = self.header.search_id
+            history.discard_open_runs(self.client, self.experiment_id, search, self.run_id)
 
     def _write_new(self, must_stop: Callable[[], bool]) -> None:
         if must_stop():

@@ -119,10 +119,8 @@ def _create_store(path: Path) -> None:
     in_memory = f"file:{uuid.uuid4().hex}?mode=memory&cache=shared"
     draft = path.with_suffix(".draft")
     draft.unlink(missing_ok=True)
-    with (
-        closing(sqlite3.connect(in_memory, uri=True)) as new,
-        closing(sqlite3.connect(draft)) as file,
-    ):
+    new, file = sqlite3.connect(in_memory, uri=True), sqlite3.connect(draft)
+    with closing(new), closing(file):
         assert upgrade.callback is not None
         with ignoring_warnings():  # SQLAlchemy warns that it will pool such connections otherwise.
             upgrade.callback(f"sqlite:///{in_memory}&uri=true")

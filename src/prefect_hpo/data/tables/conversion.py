@@ -97,12 +97,12 @@ class Converter:
             return Column({"": pd.Series(dtype="float64")})
         is_date = parsing.look_like_dates(values)
         if is_date.all():
-            return self._read_dates(cells, values)
+            return self._as_dates(cells, values)
         if is_date.mean() > 0.5:
             raise self._stray(cells, values[~is_date].iloc[0], "date")
-        return None if parsing.are_codes(values) else self._read_numbers(cells, values, counts)
+        return None if parsing.are_codes(values) else self._as_numbers(cells, values, counts)
 
-    def _read_dates(self, cells: pd.Series, values: pd.Series) -> Column:
+    def _as_dates(self, cells: pd.Series, values: pd.Series) -> Column:
         try:
             tried = parsing.parse_dates(values)
         except InputError as error:
@@ -118,9 +118,7 @@ class Converter:
         differ = values[np.any([first != other for other in others], axis=0)] if others else []
         return Column(readings, "date_order", next(iter(differ), ""))
 
-    def _read_numbers(
-        self, cells: pd.Series, values: pd.Series, counts: pd.Series
-    ) -> Column | None:
+    def _as_numbers(self, cells: pd.Series, values: pd.Series, counts: pd.Series) -> Column | None:
         fits = {mark: parsing.are_numbers(values, mark) for mark in ".,"}
         allowed = self.options.decimal or ".,"
         if marks := [mark for mark in allowed if fits[mark].all()]:

@@ -10,8 +10,9 @@ from prefect_hpo.core.jobs import Work
 from prefect_hpo.core.ledger import Ledger
 from prefect_hpo.core.problem import Problem, Resource
 from prefect_hpo.core.space import Space
+from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.kind import Finished, Kind, Searched
-from prefect_hpo.engine.plan import Inputs, Plan, stopping_rules
+from prefect_hpo.engine.plan import Plan, stopping_rules
 from prefect_hpo.engine.warm_start import WarmStart
 from prefect_hpo.hpo_strategies.catalog import checked_spec, method_of, needs_of
 from prefect_hpo.report.results import EstimatorResult, MinimizeResult

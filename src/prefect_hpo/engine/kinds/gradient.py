@@ -14,11 +14,12 @@ from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Params
 from prefect_hpo.core.text import escape, shown
 from prefect_hpo.data.prepared import PreparedTable
+from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.function import FunctionKind, function_plan
 from prefect_hpo.engine.kinds.kind import Searched
 from prefect_hpo.engine.kinds.table import TableKind
 from prefect_hpo.engine.kinds.table_plan import Posed, TablePlan
-from prefect_hpo.engine.plan import Inputs, Plan
+from prefect_hpo.engine.plan import Plan
 from prefect_hpo.hpo_strategies.catalog import checked_spec, method_of, needs_of
 from prefect_hpo.report.results import MinimizeResult, SearchResult, TuneResult
 from prefect_hpo.study.descent import CHECKED_LOSSES, OWN_LOSSES, UNROLLED

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from prefect_hpo.core.ledger import Ledger, Trial
+from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.orchestrator import Steps
-from prefect_hpo.engine.plan import Inputs, Plan
+from prefect_hpo.engine.plan import Plan
 from prefect_hpo.engine.search_folder import SearchFolder
 from prefect_hpo.hpo_strategies.evolution.operators import distinct_best
 from prefect_hpo.registry.fresh_process import FreshProcess

@@ -10,8 +10,9 @@ from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Range, Space
 from prefect_hpo.data.columns import find_column
 from prefect_hpo.engine.fingerprint import digest
+from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.kind import Finished, Kind, Searched
-from prefect_hpo.engine.plan import Inputs, Plan, stopping_rules
+from prefect_hpo.engine.plan import Plan, stopping_rules
 from prefect_hpo.hpo_strategies.evolution.lineage import Island, Lineage
 from prefect_hpo.registry.predicting import features_of, load_version, text_inputs
 from prefect_hpo.registry.versions import Registry

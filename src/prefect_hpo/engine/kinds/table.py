@@ -20,10 +20,10 @@ from prefect_hpo.data.prepared import PreparedTable, check_table, split_table
 from prefect_hpo.data.splits import Folds
 from prefect_hpo.engine.candidates import Registered, Registrar
 from prefect_hpo.engine.fingerprint import is_same_study
+from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.kind import Finished, Kind, Searched
 from prefect_hpo.engine.kinds.table_fit import BestTrial, DefaultsFit, TableFit
 from prefect_hpo.engine.kinds.table_plan import Posed, TablePlan, plan_table, pose_fits
-from prefect_hpo.engine.plan import Inputs
 from prefect_hpo.hpo_strategies.catalog import method_of
 from prefect_hpo.registry.challenger import TableChallenger
 from prefect_hpo.registry.versions import Registry

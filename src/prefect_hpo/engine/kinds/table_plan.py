@@ -19,7 +19,7 @@ from prefect_hpo.study.sources import describe
 from prefect_hpo.study.space_spec import complete_start, space_of_starts
 from prefect_hpo.tracking.history import PastSearch
 from prefect_hpo.tracking.journal import DataRecord
-from prefect_hpo.training.guidance import prepare_races
+from prefect_hpo.training.race_work import prepare_races
 from prefect_hpo.training.resources import choose_resource
 from prefect_hpo.training.table_work import TableWork
 

@@ -37,9 +37,7 @@ class Transfer:
         average = losses.mean(axis=1, keepdims=True)
         own = losses - average - (losses - average).mean(axis=0)
         # The average counts as a deviation too, so today's table may follow it less, or not at all.
-        deviations = np.column_stack(
-            [own / len(prior.losses) ** 0.5, AVERAGE_UNCERTAINTY * average]
-        )
+        deviations = np.hstack([own / len(prior.losses) ** 0.5, AVERAGE_UNCERTAINTY * average])
         spread = deviations.var(axis=0).sum() ** 0.5 or 1.0
         kernel = fit_kernel(known, standardised(average[:, 0]), encoding.owners)
         roughness = max(kernel.noise / kernel.signal, LEAST_ROUGHNESS)

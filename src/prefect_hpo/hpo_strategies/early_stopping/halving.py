@@ -98,9 +98,8 @@ class SuccessiveHalving(BatchStrategy):
             ranked = [finished[index][0] for index in order if finished[index][1].loss is not None]
             kept = max(len(finished) // self.eta, 1)
             self.drop(job.trial for job in ranked[kept:])
-            requests = [
-                Request(job.params, budget, job.trial, parent=job.number) for job in ranked[:kept]
-            ]
+            best = ranked[:kept]
+            requests = [Request(job.params, budget, job.trial, parent=job.number) for job in best]
         yield requests
 
 

@@ -65,9 +65,8 @@ def on_one_scale(levels: list[tuple[Evidence, NDArray[np.bool_]]]) -> Evidence:
 
 
 def _raised_to(lower: Evidence, level: Evidence) -> Evidence:
-    _, went_on, arrived = np.intersect1d(
-        _keys(lower.points), _keys(level.points), return_indices=True
-    )
+    keys = _keys(lower.points), _keys(level.points)
+    _, went_on, arrived = np.intersect1d(*keys, return_indices=True)
     left = np.delete(np.arange(len(lower)), went_on)
     gaps = _known(level.losses[arrived] - lower.losses[went_on])
     shift = float(np.median(gaps)) if len(gaps) else 0.0

@@ -69,9 +69,8 @@ class Hypergradient:
 
     def _hessian(self, weights: Any, hyper: Any, data: Any) -> tuple[Any, Product]:
         """The training gradient, and a function that multiplies by the damped Hessian."""
-        gradient, product = jax.linearize(
-            lambda w: jax.grad(self._training)(w, hyper, data), weights
-        )
+        slope = jax.grad(self._training)
+        gradient, product = jax.linearize(lambda w: slope(w, hyper, data), weights)
         return gradient, lambda vector: product(vector) + self.settings.damping * vector
 
     def _newton(self, weights: Any, hyper: Any, data: Any) -> tuple[Any, Any, Any]:
@@ -124,9 +123,8 @@ class Hypergradient:
     def _implicit(self, hyper: Any, data: Any, warm: Warm) -> tuple[Any, Any, Warm]:
         """The gradient by the implicit function theorem, in memory that training does not grow."""
         weights = self._train(warm[0], hyper, data) if self._is_stepped else warm[0]
-        value, (by_weights, direct) = jax.value_and_grad(self._validation, (0, 1))(
-            weights, hyper, data
-        )
+        with_slopes = jax.value_and_grad(self._validation, (0, 1))
+        value, (by_weights, direct) = with_slopes(weights, hyper, data)
         solution = self._solve(self._hessian(weights, hyper, data)[1], by_weights, warm[1])
         indirect = jax.grad(lambda h: jax.grad(self._training)(weights, h, data) @ solution)(hyper)
         return value, direct - indirect, (weights, solution)

@@ -192,9 +192,8 @@ class Strangeness:
         self._whitening = axes / np.sqrt(np.maximum(variances, LEAST_VARIANCE))
         self._real = real
         distinct = real.drop_duplicates()
-        self._landmarks = self._place(
-            distinct.sample(min(len(distinct), MOST_LANDMARKS), random_state=0)
-        )
+        landmarks = distinct.sample(min(len(distinct), MOST_LANDMARKS), random_state=0)
+        self._landmarks = self._place(landmarks)
         self._neighbours = min(NEIGHBOURS, max(len(self._landmarks) - 1, 1))
         between = cdist(self._landmarks, self._landmarks)
         np.fill_diagonal(between, between.max())
