@@ -27,7 +27,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.planning import header_of, plan_of
 from prefect_hpo.core.jobs import Result
 from prefect_hpo.data.columns import conform
-from prefect_hpo.engine.plan import REMEMBERED_SEARCHES
+from prefect_hpo.engine.inputs import REMEMBERED_SEARCHES
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.registry.challenger import Champion, pair_models, score_challenger

@@ -10,7 +10,7 @@ from prefect_hpo.hpo_strategies.catalog import make_sampler, make_strategy
 from prefect_hpo.hpo_strategies.gradient import Readings, covariance
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.space_spec import parse_space
-from prefect_hpo.training.gradient.work import SlopedFunctionWork
+from prefect_hpo.training.function_work import SlopedFunctionWork
 
 SPACE = parse_space({"x": {"low": -5.0, "high": 10.0}, "y": {"low": 0.0, "high": 15.0}})
 

@@ -24,7 +24,7 @@ def plan(shared_home):
 
 def compared(plan, alpha, call):
     table = plan.table
-    winner = FittedModel.load(plan.work.fit_once("Ridge", {"alpha": alpha}, 0)).predictor
+    winner = FittedModel.load(plan.work.fit_once("Ridge", {"alpha": alpha})).predictor
     challenger = score_challenger(winner, table)
     result = SimpleNamespace(seconds=0, rivals=[], default_score=None, defaults_note=None)
     pool, model = SimpleNamespace(call=call), plan.work.models.models["Ridge"]

@@ -24,7 +24,7 @@ from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.study.presets import PRESETS
 from prefect_hpo.study.schema import Study
-from prefect_hpo.training import guidance as guidance_module
+from prefect_hpo.training import race_work as guidance_module
 from prefect_hpo.training.fitting import TrainingRows, batch_size
 from prefect_hpo.training.race_work import is_over, prepare_races, read_prior
 from prefect_hpo.training.table_work import TableWork
