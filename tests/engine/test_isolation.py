@@ -92,6 +92,50 @@ def test_an_edit_counts_from_the_next_search_and_the_process_is_left_as_it_was(
     assert_tuned_its_own(client, result, 500)
 
 
+LATE_IMPORTS = """
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from multiprocessing import get_context
+from pathlib import Path
+
+import pandas as pd
+from sklearn.linear_model import Ridge
+
+def read():
+    return pd.read_csv(Path(__file__).with_name("rows.csv"))
+
+def rows():
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(read).result()
+
+class Model(Ridge):
+    def predict(self, rows):
+        import myshift
+        return super().predict(rows) + myshift.SHIFT
+
+def score(model, rows, truth):
+    return -abs(model.predict(rows) - import_module("myshift").SHIFT - truth).mean()
+"""
+
+
+def test_own_modules_find_their_neighbours_however_they_import(name, tmp_path):
+    files = [study_file(tmp_path / str(shift), name, shift) for shift in (10, 20)]
+    for file in files:
+        file.with_name("mymodels.py").write_text(LATE_IMPORTS)
+    before = list(sys.path)
+
+    def search(file):
+        options = {"source": "mymodels:rows", "register": False, "space": {"alpha": [0.5]}}
+        return tune(file, progress=False, **options)
+
+    with ThreadPoolExecutor(2) as threads:
+        for result in threads.map(search, files):
+            assert min(result.cv_score, result.holdout_score, result.default_score) > -1
+            assert result.report_gaps == []
+    assert sys.path == before
+    assert not {"mymodels", "myshift"} & sys.modules.keys()
+
+
 def test_bootstraps_at_once_leave_the_warning_filters_as_they_were():
     entrant = Entrant(sales(), metric="neg_median_absolute_error")
     rows = entrant.split.holdout

@@ -118,7 +118,7 @@ def test_a_killed_coordinator_takes_a_fit_stuck_in_c_and_its_children_along(tmp_
 
 def test_parts_of_the_work_share_their_arrays(tmp_path):
     table = np.arange(100_000.0)
-    save_work([{"work": table}, {"plan": table, "more": table + 1}], tmp_path, [])
+    save_work([{"work": table}, {"plan": table, "more": table + 1}], tmp_path, sys.path)
     first, second = load_work(tmp_path)
 
     assert first["work"] is second["plan"]

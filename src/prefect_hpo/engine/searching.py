@@ -158,7 +158,8 @@ class Session:
             writer.name_winner(result.best_trial, result.best_params)
             for rank, each in enumerate(result.alternatives, 1):
                 writer.tag_trial(each["trial"], Tag.ALTERNATIVE, str(rank))
-            searched.steps.report(writer, write_up, last_step)
+            with plan.study.code.running():
+                searched.steps.report(writer, write_up, last_step)
             return result
 
         try:

@@ -19,7 +19,7 @@ DEEPEST_NESTING = 32
 LARGEST_EXPANSION = 2_000_000
 
 
-def load_study(source: Any, **options: Any) -> Study:
+def load_study(source: Any, /, **options: Any) -> Study:
     """A study from a study file, its contents or a table. `options` override its settings.
 
     Keys of `data` and `budget` may be given directly, as in `target="y", trials=20`.

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
@@ -50,11 +50,8 @@ class LocalCode:
     @property
     def import_path(self) -> list[str]:
         """Where another process finds all that this one does."""
-        return [*sys.path, *self._folders]
-
-    @property
-    def is_in_use(self) -> bool:
-        return bool(self._found)
+        with _modules_lock:  # Else another study's folder may be on the path.
+            return [*sys.path, *self._folders]
 
     def load(self, path: str) -> Any:
         """The object at `package.module.name` or `module:name`, or else an `InputError`."""
@@ -91,6 +88,17 @@ class LocalCode:
                 self._modules = {name: sys.modules.pop(name) for name in own}
                 sys.modules.update(hidden)
 
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """For calls into these modules, which may import in any way, also in child processes."""
+        with ExitStack() as held:
+            if self._found:
+                held.enter_context(self.active())
+                for folder in [each for each in self._folders if each not in sys.path]:
+                    sys.path.append(folder)
+                    held.callback(sys.path.remove, folder)
+            yield
+
     def _beside(self, name: str) -> ModuleSpec | None:
         """The top-level module of this name in the study's folder, unless another comes first."""
         own = PathFinder.find_spec(name, self._folders)
@@ -98,7 +106,7 @@ class LocalCode:
             return own
         if name in sys.stdlib_module_names:
             return None
-        other = PathFinder.find_spec(name)
+        other = PathFinder.find_spec(name, [each for each in sys.path if each not in self._folders])
         # A folder without `__init__.py` may only hold data, so it comes last.
         is_first = other is None or (own.origin and is_local(name, other.origin))
         return own if is_first else None

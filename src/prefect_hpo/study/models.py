@@ -101,7 +101,8 @@ def _estimator(given: Any, code: LocalCode) -> Any:
     found = code.load(given) if isinstance(given, str) else given
     try:
         is_maker = isinstance(found, type) or not hasattr(found, "fit")
-        estimator = clone(found() if is_maker else found)
+        with code.running():
+            estimator = clone(found() if is_maker else found)
         get_tags(estimator)
     except Exception as error:
         raise InputError(

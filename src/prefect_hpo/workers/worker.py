@@ -52,7 +52,9 @@ def save_work(work: Work, folder: Path, import_path: Sequence[str]) -> None:
 def load_work(folder: Path) -> Work:
     """The work, in a process that serves this search alone and so may take on its import path."""
     import_path, spans, body = pickle.loads((folder / WORK).read_bytes())
-    sys.path.extend(each for each in import_path if each not in sys.path)
+    if (folder / CODE).exists():  # On a cluster, the user's modules came with the work.
+        import_path = [str(folder / CODE), *sys.path, *import_path]
+    sys.path[:] = import_path  # The one that it inherited may hold another study's folder.
     with (folder / WORK_ARRAYS).open("rb") as arrays:
         mapped = memoryview(mmap.mmap(arrays.fileno(), 0, access=mmap.ACCESS_COPY))
     work: Work = pickle.loads(body, buffers=[mapped[at : at + size] for at, size in spans])
@@ -81,8 +83,6 @@ def _exit_with(parent: int) -> None:
 
 @cache
 def _work(folder: Path) -> Work:
-    if (folder / CODE).exists():  # On a cluster, the user's modules came with the work.
-        sys.path.insert(0, str(folder / CODE))
     with importing():
         return load_work(folder)
 

@@ -6,7 +6,6 @@ import os
 import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -187,8 +186,7 @@ def call_function(reference: str, code: LocalCode) -> object:
     try:
         with code.active(reference):
             function = resolve_name(reference)
-        # The function may import or pickle in any way, so its modules stay in place meanwhile.
-        with code.active() if code.is_in_use else nullcontext():
+        with code.running():
             return function()
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)

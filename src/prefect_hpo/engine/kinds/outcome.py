@@ -97,7 +97,8 @@ class OutcomeKind(Kind):
         optima = [optimum for each in islands for optimum in each.details["optima"]]
         refine = partial(searched.pool.call, lambda work: work.propose(optima))
         inputs, evaluations = found = searched.steps.propose(refine, searched.last_round)
-        proposals = plan.real.beside(inputs)
+        with plan.study.code.running():
+            proposals, best_real = plan.real.beside(inputs), plan.real.best()
         searched.writer.catch_up()
         common = searched.result_fields(ledger.ranked()[0])
         common.update(best_params=proposals[0]["inputs"], measures={})
@@ -107,7 +108,7 @@ class OutcomeKind(Kind):
             version=plan.version,
             aim=outcome_aim(settings, plan.target),
             proposals=proposals,
-            best_real=plan.real.best(),
+            best_real=best_real,
             evaluations=evaluations + int(sum(each.measures["evaluations"] for each in islands)),
             notes=plan.notes,
             cautions=outcome_cautions(proposals, settings.count, ledger),

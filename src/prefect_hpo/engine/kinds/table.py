@@ -64,7 +64,8 @@ class TableKind(Kind):
         if not identity["is_sure"]:
             checked = replace(checked, notes=[*checked.notes, UNREAD_NOTE])
         outer_fold, cuts = inputs.saved.get("outer_fold"), inputs.saved.get("folds")
-        table = split_table(checked, identity["columns"], outer_fold, cuts)
+        with study.code.running():
+            table = split_table(checked, identity["columns"], outer_fold, cuts)
         if not table.folds.can_repeat:
             inputs.once("folds", lambda: list(table.folds))
         posed = self.pose(study, table)
@@ -120,7 +121,8 @@ class TableKind(Kind):
             if plan.problem.workers > 1:
                 defaults.start()
             candidate = steps.refit(BestTrial(table, pool, ledger), last_step)
-            last_step = challenger = cast(TableChallenger, steps.score_holdout(candidate))
+            with plan.study.code.running():
+                last_step = challenger = cast(TableChallenger, steps.score_holdout(candidate))
             best, fields = candidate.trial, _holdout_fields(challenger)
             if plan.registers:
                 if plan.study.refits_all:
@@ -130,7 +132,8 @@ class TableKind(Kind):
                 assert searched.fresh is not None
                 folder = searched.folder.model
                 registrar = Registrar(plan.study, searched.writer, searched.fresh, folder)
-                last_step = registered = steps.register(registrar, candidate, challenger)
+                with plan.study.code.running():
+                    last_step = registered = steps.register(registrar, candidate, challenger)
                 fields |= _registry_fields(plan.study, registered)
         searched.writer.catch_up()
         result = TuneResult(

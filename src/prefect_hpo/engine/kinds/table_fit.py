@@ -124,10 +124,11 @@ class DefaultsFit:
         name, params = self._model.name, untuned(self._model)
         try:
             pickled = self._pool.call(lambda work: work.fit_once(name, params), self._limit)
-            predictor = FittedModel.load(pickled).predictor
-            predictions = table.metric.predictions(predictor, split.holdout)
             units = independent_units(table.dataset, split.units, split.holdout)
-            estimate.set_result(Bootstrap(units).estimate(predictions))
+            with table.study.code.running():
+                predictor = FittedModel.load(pickled).predictor
+                predictions = table.metric.predictions(predictor, split.holdout)
+                estimate.set_result(Bootstrap(units).estimate(predictions))
         except Exception as error:
             estimate.set_exception(error)
 

@@ -41,13 +41,14 @@ class Landscape:
         try:
             starts = range(0, len(self.known), ROWS_PER_BATCH)
             batches = [self.known[start : start + ROWS_PER_BATCH] for start in starts]
-            self.known_values = np.concatenate([self.values(batch) for batch in batches])
-            finite = self.known_values[np.isfinite(self.known_values)]
-            if not len(finite):
-                raise ValueError("the objective is never a finite number")
-            self._spread = float(finite.std()) or 1.0
-            self.known_violations = self.violations(self.known)
-            self.penalties(batches[0])
+            with local.running():
+                self.known_values = np.concatenate([self.values(batch) for batch in batches])
+                finite = self.known_values[np.isfinite(self.known_values)]
+                if not len(finite):
+                    raise ValueError("the objective is never a finite number")
+                self._spread = float(finite.std()) or 1.0
+                self.known_violations = self.violations(self.known)
+                self.penalties(batches[0])
         except Exception as error:
             raise InputError(
                 f"The reference rows cannot be scored ({type(error).__name__}: {error}). "
