@@ -1,6 +1,7 @@
 """What a whole process shares, changed only in ways that other threads and the caller survive."""
 
 import gc
+import logging
 import os
 import threading
 import warnings
@@ -68,6 +69,16 @@ def default_environment(defaults: Mapping[str, str]) -> Iterator[None]:
         for name, value in added.items():
             if os.environ.get(name) == value:
                 del os.environ[name]
+
+
+@contextmanager
+def at_level(level: int, sinks: Iterable[logging.Logger | logging.Handler]) -> Iterator[None]:
+    """Set the level of some loggers or handlers, and give each its own back."""
+    with ExitStack() as undo:
+        for sink in sinks:
+            undo.callback(sink.setLevel, sink.level)
+            sink.setLevel(level)
+        yield
 
 
 class _AnyWhileIgnoring(type):

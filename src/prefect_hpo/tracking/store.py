@@ -21,7 +21,7 @@ from requests import RequestException
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.home import file_lock, home
-from prefect_hpo.core.process import default_environment, ignoring_warnings, shared
+from prefect_hpo.core.process import at_level, default_environment, ignoring_warnings, shared
 from prefect_hpo.core.tags import Tag
 
 RUNS_PER_PAGE = 1000
@@ -143,15 +143,8 @@ def connect() -> Client:
 def own_mlflow_settings() -> Iterator[None]:
     """Make MLflow quiet and quick to give up. It takes such settings only for a whole process."""
     loggers = [logging.getLogger(name) for name in ("mlflow", "alembic")]
-    levels = {logger: logger.level for logger in loggers}
-    with default_environment(HTTP_DEFAULTS | _QUIET):
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        try:
-            yield
-        finally:
-            for logger, level in levels.items():
-                logger.setLevel(level)
+    with default_environment(HTTP_DEFAULTS | _QUIET), at_level(logging.ERROR, loggers):
+        yield
 
 
 def public_uri(client: MlflowClient) -> str:

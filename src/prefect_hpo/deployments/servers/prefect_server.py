@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.request import getproxies, proxy_bypass
 
 from prefect_hpo.core.home import LOOPBACK, home
-from prefect_hpo.core.process import shared
+from prefect_hpo.core.process import at_level, shared
 from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer
 
 # A server takes seconds to start, so a process keeps its own for later searches.
@@ -107,11 +107,5 @@ def _quiet_console() -> Iterator[None]:
         logging.getLogger(sender).addFilter(_is_news)
     loggers = [logging.getLogger(name) for name in ("", "prefect.flow_runs", "prefect.task_runs")]
     console = {h for each in loggers for h in each.handlers if isinstance(h, PrefectConsoleHandler)}
-    levels = {} if "PREFECT_LOGGING_LEVEL" in os.environ else {h: h.level for h in console}
-    for handler in levels:
-        handler.setLevel(logging.CRITICAL)
-    try:
+    with at_level(logging.CRITICAL, () if "PREFECT_LOGGING_LEVEL" in os.environ else console):
         yield
-    finally:
-        for handler, level in levels.items():
-            handler.setLevel(level)
