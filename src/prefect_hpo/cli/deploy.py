@@ -22,7 +22,8 @@ def deploy(
     from prefect_hpo.deployments.servers.prefect_server import configured_ui_url
 
     made = deploy_studies(studies, pool, shared_disk=shared_disk, reads_data=not no_data_check)
-    for study, made_id in made:
-        print(f"Deployed {study.name}: {configured_ui_url()}/deployments/deployment/{made_id}")
+    pages = f"{configured_ui_url()}/deployments/deployment"
+    for study, deployment_id in made:
+        print(f"Deployed {study.name}: {pages}/{deployment_id}")
         if study.schedule is None:
             print("It has no schedule, so it runs only when started by hand or by an automation.")

@@ -14,7 +14,9 @@ Metric = Annotated[str | None, Option(help="A scikit-learn scorer, such as roc_a
 Trials = Annotated[int | None, Option(help="The most configurations to try.")]
 Timeout = Annotated[str | None, Option(help="The longest to search, such as 90s or 10m.")]
 Workers = Annotated[int | None, Option(help="Worker processes.  [default: one per core]")]
-Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to fit through.")]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Fit on the workers of this Dask scheduler.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Read = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="A data.read setting, such as decimal=,")
