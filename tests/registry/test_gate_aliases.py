@@ -89,6 +89,17 @@ def test_a_rollback_pins_the_previous_champion_until_the_next_promote(shelf, nam
         rollback(name)
 
 
+@pytest.mark.parametrize("promoted", [(1, 2, 3, 2), (1, 2, 1, 3, 1)])
+def test_rollbacks_retrace_every_promotion(shelf, name, tried, promoted):
+    for _ in range(3):
+        shelf.add(GOOD)
+    for number in promoted:
+        promote(name, number)
+    assert tuple(rollback(name) for _ in promoted[1:]) == promoted[-2::-1]
+    with pytest.raises(InputError, match="none to restore"):
+        rollback(name)
+
+
 def test_a_version_that_loads_but_cannot_predict_is_not_promoted(shelf, name):
     shelf.add(WEAK)()
     shelf.add(GOOD)

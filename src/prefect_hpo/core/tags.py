@@ -37,6 +37,7 @@ class Tag:
     CHAMPION_SCORE = "hpo.champion_score"
     PINNED = "hpo.pinned"
     REPLACED = "hpo.replaced"
+    EARLIER = "hpo.earlier_champions"
 
     # Followed by a package's name on a search's run, and by a claim's id on the experiment
     PACKAGE_PREFIX = "hpo.version."

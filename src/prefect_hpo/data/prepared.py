@@ -15,8 +15,9 @@ from sklearn.utils.validation import has_fit_parameter
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.space import Choice
 from prefect_hpo.data.dataset import Dataset, Target, build_dataset, labelled_rows
+from prefect_hpo.data.dummy import dummy_predictions
 from prefect_hpo.data.identity import Hashes, hash_rows, identities, identity_columns
-from prefect_hpo.data.scoring import Metric, dummy_predictions, metric_classifies, resolve_metric
+from prefect_hpo.data.scoring import Metric, metric_classifies, resolve_metric
 from prefect_hpo.data.splits import Cut, Folds, Rows, split_rows
 from prefect_hpo.study.models import ModelChoice, build_models, model_specs, takes_raw_columns
 from prefect_hpo.study.schema import Study

@@ -79,6 +79,7 @@ class Predictions:
         self, metric: Metric, predictor: Predictor, rows: Rows, respond: Callable[[str], Any]
     ) -> None:
         self.metric, self.predictor, self.rows = metric, predictor, rows
+        self._labelled = rows
         labels = metric.dataset.target.labels
 
         @cache
@@ -90,17 +91,20 @@ class Predictions:
         self.output: Callable[[str], Any] = output
 
     def reordered(self, order: Any) -> "Predictions":
-        """The same outputs dealt to other rows: what the model scores with no skill."""
+        """The same outputs dealt to other rows: what the model scores with no skill.
+
+        It is the labels that move, since a scorer may get outputs in ways of its own.
+        """
         other = copy(self)
-        other.output = lambda method: self.output(method)[order]
+        other._labelled = self.rows[np.argsort(order)]
         return other
 
     def score(self, sample: Any = slice(None)) -> float:
         """The score on all the rows, or on a sample of positions among them."""
-        metric, data, rows = self.metric, self.metric.dataset, self.rows[sample]
+        metric, data, rows = self.metric, self.metric.dataset, self._labelled[sample]
         truth, features = data.target.values[rows], None
         if not metric.named:
-            features = data.features.iloc[rows]
+            features = data.features.iloc[self.rows[sample]]
             truth = truth if data.target.labels is None else data.target.labels[truth]
         weights = {} if data.weights is None else {"sample_weight": data.weights[rows]}
         with ignoring_warnings(), sklearn.config_context(skip_parameter_validation=True):
@@ -113,7 +117,7 @@ class Predictions:
         method = metric.method_of(self.predictor)
         if not (formula and method and metric.named) or metric.dataset.weights is not None:
             return self.score(sample)
-        return float(formula(target.values[self.rows[sample]], self.output(method)[sample]))
+        return float(formula(target.values[self._labelled[sample]], self.output(method)[sample]))
 
 
 class _Replay:
@@ -150,26 +154,6 @@ class _Replay:
 
         respond.__name__ = name
         return respond
-
-
-def dummy_predictions(metric: Metric, train: Rows, scored: Rows) -> Predictions:
-    """A baseline from `train`: its class frequencies, or the better of its mean and median."""
-    data, target = metric.dataset, metric.dataset.target
-    weights = None if data.weights is None else data.weights[train]
-    truth = target.values[train]
-
-    def predictions(dummy: Any) -> Predictions:
-        dummy.fit(truth, truth, sample_weight=weights)
-        codes = None if target.labels is None else np.unique(truth)
-        predictor = Predictor(data.schema, False, None, dummy, target.labels, codes, coded=False)
-        if codes is not None:
-            dummy.classes_ = target.labels[codes]
-        return metric.predictions(predictor, scored, encoded=scored)
-
-    if target.labels is not None:
-        return predictions(DummyClassifier(strategy="prior"))
-    constants = [predictions(DummyRegressor(strategy=each)) for each in ("mean", "median")]
-    return max(constants, key=Predictions.score)
 
 
 def _area_under_curve(truth: Any, scores: Any) -> float:

@@ -34,6 +34,15 @@ class Split:
     gap: float = 0.0
 
 
+def thinned(rows: Rows, most: int) -> Rows:
+    """At most so many of the rows, in their order: one by chance from each equal stretch."""
+    if len(rows) <= most:
+        return rows
+    # An even stride could fall in step with the hours of a day.
+    ends = np.linspace(0, len(rows), most + 1).astype(int)
+    return rows[np.random.default_rng(0).integers(ends[:-1], ends[1:])]
+
+
 def split_rows(dataset: Dataset, known_as: Hashes, study: Study, given: Cut | None = None) -> Split:
     """The search rows and the holdout. An inner search is `given` both, by its outer fold."""
     units = _units(dataset, known_as)

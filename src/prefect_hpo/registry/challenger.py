@@ -13,10 +13,11 @@ from scipy import stats
 
 from prefect_hpo.core.errors import SearchError
 from prefect_hpo.data.columns import Schema, find_column
+from prefect_hpo.data.dummy import dummy_predictions
 from prefect_hpo.data.identity import identities
 from prefect_hpo.data.predictor import Predictor
 from prefect_hpo.data.prepared import PreparedTable
-from prefect_hpo.data.scoring import Metric, Predictions, dummy_predictions
+from prefect_hpo.data.scoring import Metric, Predictions
 from prefect_hpo.data.splits import Rows, Split
 from prefect_hpo.registry.bootstrap import Bootstrap, Estimate, independent_units
 from prefect_hpo.registry.gate import Incomparable, Pairing

@@ -91,15 +91,15 @@ def roll_back(registry: Registry) -> int:
     """Restore the version that the champion replaced, and pin it."""
     champion = registry.version(CHAMPION)
     remedy = "Choose a version with `prefect-hpo promote`."
-    if (number := champion.tags.get(Tag.REPLACED)) is None:
+    if not (earlier := registry.earlier_champions(champion)):
         raise InputError(
             f"Version {champion.version} of {registry.name!r} replaced no champion that "
             f"prefect-hpo knows of, so there is none to restore. {remedy}"
         )
     try:
-        previous = registry.version(number)
+        previous = registry.version(str(earlier[0]))
     except InputError:
-        cause = f"The previous champion, version {number}, was deleted."
+        cause = f"The previous champion, version {earlier[0]}, was deleted."
         raise InputError(f"{cause} {remedy}") from None
     _try_in_fresh_process(registry, previous)
     with registry.lock():

@@ -1,8 +1,9 @@
 """A study's registered model: its versions and aliases."""
 
+import json
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from prefect_hpo.core.tags import Tag
 
 CHAMPION = "champion"
 CHALLENGER = "challenger"
+MOST_ROLLBACKS = 100
 
 
 class Registry:
@@ -108,10 +110,24 @@ class Registry:
     def set_alias(self, alias: str, version: ModelVersion) -> None:
         self.client.set_registered_model_alias(self.name, alias, str(version.version))
 
+    def earlier_champions(self, champion: ModelVersion) -> list[int]:
+        """The versions that rollbacks would restore, in turn. One may have served twice."""
+        if Tag.EARLIER in champion.tags:
+            return list(json.loads(champion.tags[Tag.EARLIER]))
+        # The first records name only the version that each one replaced.
+        chain = [int(champion.version)]
+        with suppress(InputError):
+            while (number := champion.tags.get(Tag.REPLACED)) and int(number) not in chain:
+                chain.append(int(number))
+                champion = self.version(number)
+        return chain[1:]
+
     def crown(self, version: ModelVersion, replaced: ModelVersion | None) -> bool:
         """Move `champion` and end any pin, unless the champion is no longer `replaced`."""
         if replaced is not None and int(replaced.version) != int(version.version):
+            earlier = [int(replaced.version), *self.earlier_champions(replaced)]
             self._tag(version, Tag.REPLACED, replaced.version)
+            self._tag(version, Tag.EARLIER, earlier[:MOST_ROLLBACKS])
         if not self._move_champion(version, replaced):
             return False
         for each in (version, replaced):
@@ -122,6 +138,7 @@ class Registry:
         """Move `champion` back and pin it, unless the champion is no longer `replaced`."""
         # Pinned first, so that no search can find it unpinned.
         self._tag(version, Tag.PINNED, "true")
+        self._tag(version, Tag.EARLIER, self.earlier_champions(replaced)[1:])
         moved = self._move_champion(version, replaced)
         if moved:
             self._unpin(replaced)
