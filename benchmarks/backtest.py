@@ -11,30 +11,20 @@ import json
 import os
 import pickle
 import tempfile
-import time
-import uuid
-from dataclasses import replace
-from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from mlflow.entities import Run, RunData, RunInfo, RunTag
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 from threadpoolctl import threadpool_limits
 
-from benchmarks.planning import header_of, plan_of
-from prefect_hpo.core.jobs import Result
+from benchmarks.retuning import Retunes, search
 from prefect_hpo.data.columns import conform
-from prefect_hpo.engine.inputs import REMEMBERED_SEARCHES
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY
-from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.registry.challenger import Champion, pair_models, score_challenger
-from prefect_hpo.registry.gate import PROMOTING, Verdict, decide
-from prefect_hpo.registry.packaging import FittedModel, Lineage
-from prefect_hpo.study.loading import load_study
-from prefect_hpo.tracking.history import PastSearch
+from prefect_hpo.registry.gate import PROMOTING
+from prefect_hpo.registry.packaging import FittedModel
+from prefect_hpo.tracking.store import own_mlflow_settings
 
 PERIODS = 8
 LEAST_DISTINCT_TIMES = 100
@@ -63,44 +53,20 @@ class Replay:
             path.write_bytes(pickle.dumps(compute()))
         return pickle.loads(path.read_bytes())
 
-    def plan(self, period, history=(), **settings):
-        given = self.arguments
-        study = load_study(
-            self.table.iloc[self.kept[self.kept < self.cuts[period]]],
-            name=self.name,
-            target=self.target,
-            time=self.time,
-            model=given.model,
-            strategy=self.strategy,
-            seed=given.seed,
-            cv=3,
-            workers=1,
-            **settings,
-        )
-        return plan_of(study, history)
+    def known(self, period):
+        return self.table.iloc[self.kept[self.kept < self.cuts[period]]]
 
-    def search(self, plan, period):
-        """The finished simulation. Its clock counts the CPU seconds of the fits."""
-        checkpoints = {}
+    def start(self, **settings):
+        given, roles = self.arguments, {"target": self.target, "time": self.time}
+        search = {"model": given.model, "strategy": self.strategy, "seed": given.seed, "cv": 3}
+        return Retunes(roles | search | settings)
 
-        def fit(job):
-            began = time.process_time()
-            result, checkpoint = plan.work.run(job, pickle.loads(checkpoints[job.parent]))
-            return replace(result, seconds=time.process_time() - began), pickle.dumps(checkpoint)
+    def search(self, plan):
+        def remember(job, fit):
+            key = plan.data.fingerprint, plan.study.holdout, job.params, job.budget, job.folds
+            return self.cached(fit, *key, job.parent, job.bars)
 
-        def objective(job):
-            key = period, plan.study.holdout, job.params, job.budget, job.folds, job.parent
-            key += job.bars
-            result, checkpoints[job.number] = self.cached(lambda: fit(job), *key)
-            return Result(**vars(result))
-
-        checkpoints[None] = pickle.dumps(None)
-        return Simulation(plan.new_strategy(), objective, plan.limits).run()
-
-    def refit(self, plan, ledger, rows):
-        stages = ledger.schedule(ledger.ranked()[0])
-        pickled, _ = self.cached(lambda: plan.work.refit(stages, rows), stages, rows.tolist())
-        return FittedModel.load(pickled).predictor
+        return search(plan, remember)
 
     def loss(self, predictor, period):
         """RMSE, or 1 - AUC, on every row of the period. With no model, a constant's."""
@@ -119,49 +85,32 @@ class Replay:
         """A full search with no history and no holdout, whose winner trains on every row."""
 
         def compute():
-            plan = self.plan(period, holdout=0, register=False)
-            searched = self.search(plan, period)
-            predictor = self.refit(plan, searched.ledger, plan.table.folds.split.search)
+            plan = self.start(holdout=0, register=False).plan(self.known(period))
+            searched = self.search(plan)
+            stages = searched.ledger.schedule(searched.ledger.ranked()[0])
+            pickled, _ = plan.work.refit(stages, plan.table.folds.split.search)
+            predictor = FittedModel.load(pickled).predictor
             return {"loss": self.loss(predictor, period), "seconds": searched.now}
 
         return self.cached(compute, "cold", period)
 
     def retunes(self, **settings):
         """For each period: the champion's loss, the search's seconds and the gate's decision."""
-        history, crowned, champion, served, first = [], [], None, None, None
+        state, first = self.start(**settings), None
         for period in range(PERIODS):
-            known = [*crowned, *history[:REMEMBERED_SEARCHES], *history[-1:]]
-            plan = self.plan(period, {id(each): each for each in known}.values(), **settings)
-            searched, table = self.search(plan, period), plan.table
-            ledger, split = searched.ledger, table.folds.split
-            history.insert(0, as_history(plan, ledger))
-            scored = self.refit(plan, ledger, split.search)
-            verdict = Verdict("refreshed", "The gate is off.")
-            if not self.arguments.no_gate:
-                folds = [-loss for loss in ledger.result_of(ledger.ranked()[0]).fold_losses]
-                ours = score_challenger(scored, table, folds)
-                pair = champion and partial(pair_models, scored, champion, table)
-                verdict = decide(ours, period, plan.study, pair)
-            if verdict.promotes:
-                rows = np.arange(len(table.rows)) if plan.study.refits_all else split.search
-                lineages = Lineage.of(table, split.search), Lineage.of(table, rows)
-                champion, crowned = Champion(period, scored, conform, *lineages), history[:1]
-                served = self.refit(plan, ledger, rows)
-                first = first or served
+            state = state.after(self.known(period), self.search)
+            if self.arguments.no_gate and not state.verdict.promotes:
+                state = state.promoted()
+            served = state.champion and state.champion.served.predictor
+            first = first or served
             yield {
                 "loss": self.loss(served, period),
                 "never": self.loss(first, period),
-                "seconds": searched.now,
-                "trials": len(ledger.trials),
-                "decision": verdict.decision,
-                "reason": verdict.reason,
+                "seconds": state.seconds,
+                "trials": len(state.history[0].ledger.trials),
+                "decision": state.verdict.decision,
+                "reason": state.verdict.reason,
             }
-
-
-def as_history(plan, ledger):
-    info = RunInfo(uuid.uuid4().hex, "0", "", "FINISHED", 0, 0, "active")
-    tags = [RunTag("hpo.best_trial", str(ledger.ranked()[0].number))]
-    return PastSearch(Run(info, RunData(tags=tags)), header_of(plan), ledger)
 
 
 def summary(entry, arguments):
@@ -191,7 +140,7 @@ def main():
     parser.add_argument("--model", default="lightgbm")
     parser.add_argument("--strategy", default=DEFAULT_STRATEGY)
     parser.add_argument("--cold-strategy", default="tpe")
-    parser.add_argument("--no-gate", action="store_true", help="promote every winner")
+    parser.add_argument("--no-gate", action="store_true", help="promote every version")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--refit", choices=["scored", "all"])
     parser.add_argument("--tables", nargs="*")
@@ -200,7 +149,7 @@ def main():
     arguments.cache.mkdir(parents=True, exist_ok=True)
     manifest = json.loads((arguments.folder / "manifest.json").read_bytes())
     wanted = arguments.tables or [each["name"] for each in manifest if each["time_column"]]
-    with tempfile.TemporaryDirectory() as home, threadpool_limits(1):
+    with tempfile.TemporaryDirectory() as home, threadpool_limits(1), own_mlflow_settings():
         # LightGBM counts cores through joblib, and its idle threads would be counted as work.
         os.environ.update(PREFECT_HPO_HOME=home, LOKY_MAX_CPU_COUNT="1")
         results = pd.DataFrame(summary(e, arguments) for e in manifest if e["name"] in wanted)

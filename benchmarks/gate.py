@@ -23,9 +23,11 @@ from prefect_hpo.data.predictor import Predictor
 from prefect_hpo.data.prepared import check_table, split_table
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
-from prefect_hpo.registry.challenger import Champion, pair_models, score_challenger
+from prefect_hpo.registry.challenger import score_challenger
 from prefect_hpo.registry.gate import compare
 from prefect_hpo.registry.packaging import FittedModel, Lineage
+from prefect_hpo.registry.pairing import pair_models
+from prefect_hpo.registry.stored import StoredVersion, Trained
 from prefect_hpo.study.loading import load_study
 from prefect_hpo.training.table_work import TableWork
 
@@ -80,8 +82,8 @@ def retune(structure, challenger, seed, rows=1500):
         Predictor(now.dataset.schema, False, estimator=Weights(*weights))
         for weights in ((1, 0), CHALLENGERS[challenger])
     )
-    lineage = Lineage.of(before, before.folds.split.search)
-    pairing = pair_models(ours, Champion(1, theirs, conform, lineage, lineage), now)
+    champion = Trained(theirs, Lineage.of(before, before.folds.split.search))
+    pairing = pair_models(ours, StoredVersion(1, conform, champion, champion), now)
     return compare(pairing, now.study.margin).decision
 
 

@@ -7,11 +7,13 @@ from prefect_hpo.engine.planning import make_header, make_plan
 from prefect_hpo.tracking.store import connect
 
 
-def plan_of(study, history=None):
-    """The study's plan. `history` stands in for the searches that MLflow would give."""
+def plan_of(study, history=None, shelf=None):
+    """The study's plan. `history` and `shelf` stand in for what MLflow would give."""
     inputs = Inputs(study, cache(connect))
     if history is not None:
         inputs.history = list(history)
+    if shelf is not None:
+        inputs.shelf = shelf
     return make_plan(inputs)
 
 

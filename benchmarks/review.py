@@ -13,11 +13,11 @@ import pandas as pd
 
 from prefect_hpo.core.jobs import Result
 from prefect_hpo.core.problem import Problem
+from prefect_hpo.data.checks.skill import column_skills
 from prefect_hpo.data.prepared import check_table, split_table
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation
 from prefect_hpo.report.cautions import (
-    column_skills,
     edge_cautions,
     failure_cautions,
     leak_cautions,
@@ -86,7 +86,7 @@ def leaks(folder):
         table = split_table(
             check_table(load_study(rows, name="leaks", target=entry["target"]), rows)
         )
-        skills = column_skills(table.dataset, table.folds.split)
+        skills = column_skills(table.dataset, table.folds.split.search)
         best = max(skills, key=skills.get)
         said = leak_cautions(table.dataset, table.folds.split)
         print(f"{entry['file']}: {best} {skills[best]:.2f}", *said)

@@ -1,4 +1,4 @@
-"""Tells a chat channel when a model is promoted, rejected or held, or a run fails or crashes.
+"""Tells a chat channel when a model is promoted, rejected, held or degraded, or a run fails.
 
     PREFECT_API_URL=http://127.0.0.1:4200/api WEBHOOK_URL=https://... python notify.py
 
@@ -12,7 +12,7 @@ from prefect.blocks.webhook import Webhook
 from prefect.events.actions import CallWebhook
 from prefect.events.schemas.automations import EventTrigger
 
-OUTCOMES = ("promoted", "rejected", "held", "failed")
+OUTCOMES = ("promoted", "rejected", "held", "degraded", "failed")
 
 
 def notify(name: str, text: str, **trigger) -> None:

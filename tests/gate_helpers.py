@@ -7,8 +7,9 @@ from sklearn.linear_model import Ridge
 from benchmarks.gate import prepared
 from prefect_hpo.core.problem import Resource
 from prefect_hpo.data.columns import conform
-from prefect_hpo.registry.challenger import Champion, score_challenger
+from prefect_hpo.registry.challenger import score_challenger
 from prefect_hpo.registry.packaging import FittedModel, Lineage
+from prefect_hpo.registry.stored import StoredVersion, Trained
 from prefect_hpo.training.table_work import TableWork
 
 GOOD, WEAK = Ridge(), Ridge(alpha=600)
@@ -33,6 +34,9 @@ class Entrant:
         return FittedModel.load(work.refit([({}, 1)], rows)[0])
 
     def as_champion(self):
+        """A champion without a recipe, which is compared as it is."""
         served = self.table.rows.index if self.study.refits_all else self.split.search
-        lineages = (Lineage.of(self.table, rows) for rows in (self.split.search, served))
-        return Champion(1, self.scored.predictor, conform, *lineages)
+        lineages = (Lineage.of(self.table, rows) for rows in (served, self.split.search))
+        return StoredVersion(
+            1, conform, *(Trained(self.scored.predictor, each) for each in lineages)
+        )

@@ -4,16 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from prefect_hpo.api import compare, minimize, outcome, promote, resume, rollback, tune
+    from prefect_hpo.api import check, compare, minimize, outcome, promote, resume, rollback, tune
     from prefect_hpo.core.errors import InputError, SearchError
     from prefect_hpo.deployments.status import status
     from prefect_hpo.flows.strategies import tune_with
+    from prefect_hpo.report.check_result import CheckResult
     from prefect_hpo.report.results import MinimizeResult, OutcomeResult, TuneResult
     from prefect_hpo.search_cv import FlowSearchCV
     from prefect_hpo.study.schema import Bilevel, Study
 
 __all__ = [
     "Bilevel",
+    "CheckResult",
     "FlowSearchCV",
     "InputError",
     "MinimizeResult",
@@ -21,6 +23,7 @@ __all__ = [
     "SearchError",
     "Study",
     "TuneResult",
+    "check",
     "compare",
     "minimize",
     "outcome",
@@ -34,6 +37,7 @@ __all__ = [
 
 # Prefect imports this package at every start, so each name is imported when it is first used.
 _NOT_IN_API = {
+    "CheckResult": "report.check_result",
     "FlowSearchCV": "search_cv",
     "InputError": "core.errors",
     "SearchError": "core.errors",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, cast
 
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.process import importing
 from prefect_hpo.deployments.servers.prefect_server import prefect_api
 from prefect_hpo.engine.snapshot import keeping_study
@@ -15,8 +16,10 @@ from prefect_hpo.report.summary import as_text
 from prefect_hpo.study.loading import is_study_file, load_function_study, load_study
 from prefect_hpo.study.outcome import is_outcome, load_outcome
 from prefect_hpo.study.schema import Bilevel, SearchSettings, Study
+from prefect_hpo.study.sources import ReadOptions
 
 if TYPE_CHECKING:
+    from prefect_hpo.report.check_result import CheckResult
     from prefect_hpo.report.comparison import Comparison
 
 
@@ -111,6 +114,53 @@ def rollback(name: str) -> int:
 
     with own_mlflow_settings():
         return roll_back(Registry(connect(), name))
+
+
+def check(
+    study: Any, table: Any = None, *, retune: bool = False, rollback: bool = False, **options: Any
+) -> "CheckResult":
+    """Score the served champion on its new labelled rows, and look for drift in those without.
+
+    Give a `study` and `options` as for `tune`, or a study's name and a `table` with `read=`.
+    With a study, `rollback` restores the champion before if that is clearly better on the new
+    rows, and `retune` starts a retune if the champion is degraded.
+    """
+    from prefect_hpo.engine.watch import check_study, check_table
+    from prefect_hpo.tracking.store import connect, own_mlflow_settings
+
+    def secret(name: str) -> str:
+        with prefect_api():
+            from prefect_hpo.deployments.flow_runs import load_secret
+
+            return load_secret(name)
+
+    if table is None:
+        if isinstance(study, str) and not is_study_file(study) and not options.keys() - {"read"}:
+            raise InputError(f"Give a study file, or a table after the name: check {study} TABLE.")
+        loaded = load_study(study, **options)
+        with own_mlflow_settings():
+            result = check_study(connect(), loaded, secret, rolls_back=rollback, flow_run=None)
+    elif retune or rollback or options.keys() - {"read"} or is_study_file(study):
+        raise InputError(
+            "With a table, give the study's name and at most `read` settings. A retune or a "
+            "rollback needs the study file alone."
+        )
+    else:
+        name = SearchSettings.parse({"name": study}, "check").name
+        read = ReadOptions.parse(options.get("read") or {}, "read")
+        with own_mlflow_settings():
+            result = check_table(connect(), name, table, read)
+    if not result.degraded:
+        return result
+    with prefect_api():
+        from prefect_hpo.deployments.flow_runs import announce_health
+
+        announce_health(result.name, result, result.restored_version)
+    return (
+        result.followed_by(cast(TuneResult, launch(loaded, False, if_changed=True)))
+        if retune
+        else result
+    )
 
 
 def launch(study: SearchSettings, progress: bool, *, if_changed: bool = False) -> SearchResult:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from prefect_hpo.registry.gate import Pairing, compare
+from prefect_hpo.registry.gate import News, Pairing, compare
 
 WITHOUT_PREFECT = """
 import sys
@@ -66,7 +66,7 @@ class Losses:
 def test_a_loss_for_each_case_is_all_that_the_gate_needs(gain):
     hardness, luck = np.random.default_rng(0).normal(size=(2, 400))
     theirs, ours = hardness, hardness - gain + (luck - luck.mean()) / 4
-    verdict = compare(Pairing(1, Losses(ours), Losses(theirs), np.arange(400), 0.0, False), 0.0)
+    verdict = compare(Pairing(1, Losses(ours), Losses(theirs), np.arange(400), News(), False), 0.0)
     paired = stats.ttest_rel(theirs, ours).confidence_interval()
     assert verdict.decision == ("better" if paired.low > 0 else "rejected")
     assert verdict.rival["lead_interval"] == pytest.approx(tuple(paired), abs=0.008)

@@ -14,12 +14,10 @@ from prefect.blocks.system import Secret
 
 from benchmarks.planning import header_of
 from prefect_hpo import InputError, status
-from prefect_hpo.deployments import flow_runs
+from prefect_hpo.data.known_rows import count_changed
 from prefect_hpo.deployments.flow_runs import load_secret
-from prefect_hpo.deployments.servers.prefect_server import prefect_api, wait_for_api
 from prefect_hpo.engine.entry import run_study
 from prefect_hpo.engine.fingerprint import is_same_study, setting_digests
-from prefect_hpo.engine.kinds.table import count_changed
 from prefect_hpo.engine.planning import code_version
 from prefect_hpo.engine.searching import Request
 from prefect_hpo.flows import retune
@@ -29,24 +27,6 @@ from prefect_hpo.study.loading import load_study
 from prefect_hpo.tracking import study_lock
 
 QUICK = {"model": "linear", "strategy": "random", "cv": 2, "workers": 1, "budget": {"trials": 2}}
-
-
-@pytest.fixture
-def api(shared_home):
-    with prefect_api():
-        wait_for_api()
-        yield
-
-
-@pytest.fixture
-def heard(monkeypatch):
-    sent = []
-
-    def listen(event, resource, payload):
-        sent.append((event.removeprefix("prefect-hpo.study."), payload))
-
-    monkeypatch.setattr(flow_runs, "emit_event", listen)
-    return sent
 
 
 def git(folder, *arguments):

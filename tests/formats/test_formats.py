@@ -13,7 +13,7 @@ from mlflow.entities import Metric
 
 from benchmarks.planning import plan_of
 from prefect_hpo import status
-from prefect_hpo.engine.kinds.table import count_changed
+from prefect_hpo.data.known_rows import count_changed
 from prefect_hpo.registry.packaging import Lineage
 from prefect_hpo.study.loading import load_study
 from prefect_hpo.tracking.journal import read_journal

@@ -11,9 +11,9 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import root_mean_squared_error
 
 from benchmarks.gate import prepared
-from prefect_hpo.registry.challenger import pair_models, unseen_rows
 from prefect_hpo.registry.gate import decide
 from prefect_hpo.registry.packaging import Lineage
+from prefect_hpo.registry.pairing import pair_models, unseen_rows
 
 
 @cache
@@ -46,10 +46,10 @@ def test_a_clear_gain_is_better_unless_it_is_within_the_margin():
     assert not verdict(new, old, margin=0.6).promotes
 
 
-def test_an_equal_model_needs_a_tenth_of_new_rows():
+def test_an_equal_model_needs_new_rows():
     slightly_weak = entrant(model=Ridge(alpha=100))
     assert verdict(entrant(), entrant()).decision == "rejected"
-    assert verdict(entrant(520), slightly_weak, margin=1).decision == "rejected"
+    assert verdict(entrant(505), slightly_weak, margin=1).decision == "rejected"
     assert verdict(entrant(600), slightly_weak, margin=1).decision == "refreshed"
 
 
@@ -62,8 +62,6 @@ def test_new_rows_do_not_excuse_a_worse_model(time):
 
 def test_with_a_time_column_a_few_new_rows_refresh_the_model():
     old = entrant(600, time="t")
-    assert old.study.refits_all
-    assert not entrant().study.refits_all
     assert "no clear gain" in verdict(old, old).reason
     slightly_weak = entrant(600, Ridge(alpha=100), "t")
     assert verdict(entrant(620, time="t"), slightly_weak, margin=1).decision == "refreshed"

@@ -24,7 +24,7 @@ from prefect_hpo.tracking.store import ensure_experiment
 
 @cache
 def entrant(model):
-    return Entrant(sales(), model)
+    return Entrant(sales(), model, refit="scored")
 
 
 class Shelf(Registry):

@@ -8,9 +8,9 @@ from scipy.stats import chatterjeexi
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris
 
 from prefect_hpo.core.jobs import Result
+from prefect_hpo.data.checks.skill import column_skills
 from prefect_hpo.data.prepared import check_table, split_table
 from prefect_hpo.report.cautions import (
-    column_skills,
     edge_cautions,
     failure_causes,
     failure_cautions,
@@ -138,7 +138,8 @@ def test_a_columns_skill_rises_with_chatterjees_coefficient():
     for noise in (0.02, 0.3, 1.0, 50.0):
         rows[f"noise {noise}"] = rows.target + rng.normal(0, noise, 600)
 
-    skills = column_skills(*checked(rows))
+    dataset, split = checked(rows)
+    skills = column_skills(dataset, split.search)
 
     theirs = {name: chatterjeexi(rows[name], rows.target).statistic for name in skills}
     assert sorted(skills, key=skills.get) == sorted(theirs, key=theirs.get)

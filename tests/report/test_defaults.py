@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 
 from prefect_hpo.core.errors import SearchError
-from prefect_hpo.engine.kinds import table_fit
+from prefect_hpo.engine.kinds import table_defaults
 from prefect_hpo.registry.challenger import score_challenger
 from prefect_hpo.registry.packaging import FittedModel
 
@@ -28,12 +28,12 @@ def compared(plan, alpha, call):
     challenger = score_challenger(winner, table)
     result = SimpleNamespace(seconds=0, rivals=[], default_score=None, defaults_note=None)
     pool, model = SimpleNamespace(call=call), plan.work.models.models["Ridge"]
-    table_fit.DefaultsFit(table, pool, model, {"alpha": alpha}, 0).add_to(result, challenger)
+    table_defaults.DefaultsFit(table, pool, model, {"alpha": alpha}, 0).add_to(result, challenger)
     return result, challenger.holdout
 
 
 def test_the_defaults_score_as_in_scikit_learn_and_the_lead_is_paired(plan, monkeypatch):
-    monkeypatch.setattr(table_fit, "LEAST_WAIT_SECONDS", 300)
+    monkeypatch.setattr(table_defaults, "LEAST_WAIT_SECONDS", 300)
     split, x = plan.table.folds.split, ROWS.drop(columns="target")
     plain = make_pipeline(SimpleImputer(), Ridge())
     plain.fit(x.iloc[split.search], ROWS.target[split.search])
@@ -60,9 +60,9 @@ def test_defaults_that_fail_or_hang_are_only_noted(plan, monkeypatch):
     def fail(*given, **limits):
         raise SearchError("The worker process died.")
 
-    monkeypatch.setattr(table_fit, "LEAST_WAIT_SECONDS", 300)
+    monkeypatch.setattr(table_defaults, "LEAST_WAIT_SECONDS", 300)
     failed, _ = compared(plan, 0.05, fail)
-    monkeypatch.setattr(table_fit, "LEAST_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(table_defaults, "LEAST_WAIT_SECONDS", 0.01)
     over = threading.Event()
     hung, _ = compared(plan, 0.05, lambda *given, **limits: over.wait())
     over.set()

@@ -15,7 +15,7 @@ from prefect_hpo import minimize, tune
 from prefect_hpo.core.text import artifact_key
 from prefect_hpo.deployments import run_page
 from prefect_hpo.deployments.servers.mlflow_server import mlflow_ui
-from prefect_hpo.engine.kinds import table_fit
+from prefect_hpo.engine.kinds import table_defaults
 from prefect_hpo.report import links
 from prefect_hpo.report import page as report_page
 from prefect_hpo.report.summary import as_text
@@ -35,7 +35,7 @@ def retuned(shared_home):
     options |= {"space": {"C": {"low": 0.01, "high": 100.0}, "tol": [1e-3, 1e-4]}, "cv": 2}
     options |= {"metric": "neg_log_loss", "strategy": "random", "workers": 1, "progress": False}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(table_fit, "LEAST_WAIT_SECONDS", PATIENCE_SECONDS)
+        patch.setattr(table_defaults, "LEAST_WAIT_SECONDS", PATIENCE_SECONDS)
         tune(table, trials=1, **options)
         return tune(table, trials=10, seed=1, short_retunes=False, **options)
 
@@ -65,7 +65,8 @@ def test_the_dag_runs_from_sample_to_report(retuned, prefect_client):
     edges = {(step[up["id"]], step[n["id"]]) for n in graph for up in n["upstream_dependencies"]}
     loop = {("sample", "train"), ("train", "evaluate"), ("evaluate", "prune"), ("prune", "sample")}
     ending = {("prune", "refit"), ("refit", "score holdout"), ("score holdout", "register")}
-    assert edges == loop | ending | {("refit", "register"), ("register", "report")}
+    on_all_rows = {("score holdout", "refit"), ("refit", "register")}
+    assert edges == loop | ending | on_all_rows | {("register", "report")}
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="No chromium on PATH")

@@ -11,7 +11,7 @@ from types import FrameType
 import typer
 
 COMMANDS = (
-    *("tune", "resume", "predict", "promote", "rollback", "status"),
+    *("tune", "resume", "predict", "check", "promote", "rollback", "status"),
     *("serve", "deploy", "compare", "outcome", "strategies", "ui"),
 )
 OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -33,7 +33,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
-    """Exit status: 0 done, 1 failed, 2 bad input."""
+    """Exit status: 0 done, 1 failed, 2 bad input, 3 a degraded champion."""
     signal.signal(signal.SIGTERM, _interrupt)
     # At its default pace, the collector adds a third to the imports and a second to the exit.
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)

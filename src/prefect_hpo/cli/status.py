@@ -25,12 +25,16 @@ def as_text(found: "Status") -> str:
         champion = f"version {found.champion_version}, {in_words(found.champion_age_seconds)} old"
     if found.pinned:
         champion += ", pinned until the next `promote`"
+    health = (found.health or "not checked yet").replace("_", " ")
+    if found.health == "sound":
+        health += f". {found.health_reason}"
     checked = "never"
     if found.last_checked:
         checked = f"{in_words((datetime.now(UTC) - found.last_checked).total_seconds())} ago"
     at = f"{found.next_run:%Y-%m-%d %H:%M} UTC" if found.next_run else "none"
     lines = [
         f"Champion        {champion}",
+        f"Health          {health}",
         f"Data checked    {checked}",
         f"Running now     {'yes' if found.under_way else 'no'}",
         f"Stale           {f'yes. {found.stale_reason}' if found.stale else 'no'}",

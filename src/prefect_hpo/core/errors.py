@@ -12,6 +12,14 @@ class InputError(ValueError):
     """The user's input cannot be used. The message names the cause and the remedy."""
 
 
+class SuspectTableError(InputError):
+    """A table is too broken for any search. Where it gave a champion before, the run is held."""
+
+    def __init__(self, reason: str, findings: Sequence[str] = ()) -> None:
+        super().__init__(reason)
+        self.findings = list(findings) or [reason]
+
+
 class SearchError(RuntimeError):
     """The input was accepted, but the job could not be finished."""
 

@@ -22,6 +22,7 @@ class Tag:
     SCHEDULE = "hpo.schedule"
     ROWS = "hpo.rows"
     VERSION = "hpo.version"
+    SUSPECT = "hpo.suspect"
 
     # On a trial's run
     TRIAL = "hpo.trial"
@@ -38,6 +39,13 @@ class Tag:
     PINNED = "hpo.pinned"
     REPLACED = "hpo.replaced"
     EARLIER = "hpo.earlier_champions"
+    DOUBTED = "hpo.doubted"
+    OFFERED = "hpo.offered"
+    RECIPE_RUN = "hpo.recipe_run"
+
+    # On a champion, and on the run that checked it
+    HEALTH = "hpo.health"
+    HEALTH_REASON = "hpo.health_reason"
 
     # Followed by a package's name on a search's run, and by a claim's id on the experiment
     PACKAGE_PREFIX = "hpo.version."

@@ -1,13 +1,14 @@
 """A table with its columns in their roles: features, target, weights, groups and time."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from prefect_hpo.core.errors import InputError, unknown
+from prefect_hpo.core.errors import InputError, SuspectTableError, unknown
 from prefect_hpo.data.columns import Schema, as_text, conform, describe, find_column
 from prefect_hpo.data.identity import hash_rows
 from prefect_hpo.study.schema import DataSpec, Task
@@ -40,7 +41,7 @@ def read_target(column: pd.Series, spec: DataSpec, classifies: bool | None) -> T
     if entry["kind"] == "date":
         raise InputError(f"The target {name!r} holds dates. Predict a number or a class.")
     if column.nunique() < 2:
-        raise InputError(
+        raise SuspectTableError(
             f"The target {name!r} has only one class or value, {column.tolist()[0]!r}, so there "
             "is nothing to learn. Check the column and any filter on the rows."
         )
@@ -115,6 +116,10 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.features)
 
+    def without(self, columns: Collection[str]) -> "Dataset":
+        schema = {name: entry for name, entry in self.schema.items() if name not in columns}
+        return replace(self, features=self.features[list(schema)], schema=schema)
+
 
 def column_named(name: str, table: pd.DataFrame, setting: str) -> str:
     if (found := find_column(name, table.columns)) is None:
@@ -122,19 +127,24 @@ def column_named(name: str, table: pd.DataFrame, setting: str) -> str:
     return found
 
 
+def has_label(target: pd.Series) -> Any:
+    return np.asarray(
+        target.notna() & (target != "") if target.dtype.kind == "O" else target.notna()
+    )
+
+
 def labelled_rows(table: pd.DataFrame, spec: DataSpec, notes: list[str]) -> pd.DataFrame:
-    """The rows that have a target. What is left out is added to `notes`."""
-    target = table[column_named(spec.target, table, "the target")]
-    may_have_gaps = target.hasnans or target.dtype.kind == "O"
-    kept = table[target.notna() & (target != "")] if may_have_gaps else table
+    """The rows that have a target, under their own index. What is left out is added to `notes`."""
+    labelled = has_label(table[column_named(spec.target, table, "the target")])
+    kept = table if labelled.all() else table[labelled]
     if left_out := len(table) - len(kept):
         notes.append(f"Left out {left_out:,} rows without a target.")
     if len(kept) < LEAST_ROWS:
-        raise InputError(
+        raise SuspectTableError(
             f"Too few rows: the table has {len(kept)} with a target, and honest scores need at "
             f"least {LEAST_ROWS}. Add rows."
         )
-    return kept.reset_index(drop=True)
+    return kept
 
 
 def build_dataset(
@@ -164,14 +174,14 @@ def build_dataset(
     if not names:
         raise InputError(" ".join(["No column is left to learn from.", *notes, "Add features."]))
     schema = {name: describe(table[name]) for name in names}
-    times, dated = _times(table[roles["time"]]) if "time" in roles else (None, False)
+    times, dated = read_times(table[roles["time"]]) if "time" in roles else (None, False)
     if dated and roles["time"] in schema and schema[roles["time"]]["kind"] == "text":
         schema[roles["time"]] = {"kind": "date", "zone": None}
     if spec.read.missing:
         schema = {n: {**entry, "missing": list(spec.read.missing)} for n, entry in schema.items()}
     features = conform(table, schema)
     target = read_target(table[roles["target"]], spec, classifies)
-    weights = _weights(table[roles["weight"]]) if "weight" in roles else None
+    weights = read_weights(table[roles["weight"]]) if "weight" in roles else None
     groups = None
     if "group" in roles:
         groups = hash_rows(_complete(table[roles["group"]], "group").to_frame())
@@ -201,14 +211,14 @@ def _converted(column: pd.Series, role: str, entry: dict[str, Any]) -> pd.Series
     return _complete(converted, role)
 
 
-def _weights(column: pd.Series) -> Any:
+def read_weights(column: pd.Series) -> Any:
     weights = _converted(column, "weight", {"kind": "number"}).to_numpy()
     if weights.min() < 0 or not weights.any():
         raise InputError(f"The weights in {column.name!r} must be 0 or more, and not all 0.")
     return weights
 
 
-def _times(column: pd.Series) -> tuple[Any, bool]:
+def read_times(column: pd.Series) -> tuple[Any, bool]:
     if describe(column)["kind"] == "number":
         return _converted(column, "time", {"kind": "number"}).to_numpy(), False
     dates = _converted(column, "time", {"kind": "date", "zone": "UTC"})

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from prefect_hpo.core.space import Choice
 from prefect_hpo.data.dataset import Dataset, Target, build_dataset, labelled_rows
 from prefect_hpo.data.dummy import dummy_predictions
 from prefect_hpo.data.identity import Hashes, hash_rows, identities, identity_columns
+from prefect_hpo.data.known_rows import KnownRows
 from prefect_hpo.data.scoring import Metric, metric_classifies, resolve_metric
 from prefect_hpo.data.splits import Cut, Folds, Rows, split_rows
 from prefect_hpo.study.models import ModelChoice, build_models, model_specs, takes_raw_columns
@@ -27,7 +28,7 @@ from prefect_hpo.study.schema import Study
 class CheckedTable:
     """A table's labelled `rows`, their roles, and the models and the metric that suit them.
 
-    `notes` say what was left out or assumed.
+    `notes` say what was left out or assumed. `numbers` has each row's number in the source.
     """
 
     study: Study
@@ -36,6 +37,24 @@ class CheckedTable:
     models: ModelChoice
     metric: Metric
     notes: list[str]
+    numbers: Rows
+    hashed: dict[tuple[str, ...], Hashes]
+
+    def hashes(self, columns: Sequence[str]) -> Hashes:
+        """A hash of each row's values in these columns."""
+        if (key := tuple(columns)) not in self.hashed:
+            self.hashed[key] = identities(self.rows, columns)
+        return self.hashed[key]
+
+    def known_rows(self, columns: Sequence[str]) -> KnownRows:
+        target = self.dataset.target
+        labels = hash_rows(pd.DataFrame(target.values if target.labels is None else target.labels))
+        labels = labels if target.labels is None else labels[target.values]
+        return KnownRows.of(columns, self.hashes(columns), labels)
+
+    def on(self, dataset: Dataset) -> Self:
+        """The table with another choice of features."""
+        return replace(self, dataset=dataset, metric=self.metric.on(dataset))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +81,8 @@ def check_table(study: Study, table: pd.DataFrame) -> CheckedTable:
     """The table in the study's terms, or an `InputError` for whatever would fail later."""
     notes: list[str] = []
     specs, scorer = model_specs(study), resolve_metric(study.metric, study.code)
-    rows = labelled_rows(table, study.data, notes)
+    rows = labelled_rows(table.reset_index(drop=True), study.data, notes)
+    numbers, rows = rows.index.to_numpy() + 1, rows.reset_index(drop=True)
     dataset = build_dataset(
         rows,
         study.data,
@@ -83,7 +103,7 @@ def check_table(study: Study, table: pd.DataFrame) -> CheckedTable:
     if metric.uses_positive and "brier" not in metric.name:
         positive = target.labels[target.positive].item()
         notes.append(f"{metric.name} is for the class {positive!r} (data.positive).")
-    return CheckedTable(study, rows, dataset, models, metric, notes)
+    return CheckedTable(study, rows, dataset, models, metric, notes, numbers, {})
 
 
 def split_table(
@@ -98,7 +118,7 @@ def split_table(
     """
     study, dataset = table.study, table.dataset
     columns = identity_columns(table.rows, study.data, list(dataset.schema), earlier_identity)
-    known_as = identities(table.rows, columns)
+    known_as = table.hashes(columns)
     split = split_rows(dataset, known_as, study, outer_fold)
     if study.holdout and not len(split.holdout):
         raise InputError("Too few distinct rows or groups for a holdout. Add some, or raise it.")

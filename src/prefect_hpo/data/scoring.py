@@ -62,6 +62,12 @@ class Metric:
                 function, response_method=self.methods, greater_is_better=is_gain, **extra
             )
 
+    def on(self, dataset: Dataset) -> "Metric":
+        """The same metric, for other rows or columns with the same target."""
+        other = copy(self)
+        other.dataset = dataset
+        return other
+
     def method_of(self, predictor: Predictor) -> str | None:
         """The method whose output is scored, if the predictor offers any that will do."""
         return next((each for each in self.methods if predictor.offers(each)), None)

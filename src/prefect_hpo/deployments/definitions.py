@@ -1,4 +1,4 @@
-"""Turns study files into deployments of the retune flow, and serves them from this process."""
+"""Turns study files into deployments of retunes and checks, and serves them from this process."""
 
 import asyncio
 import os
@@ -21,7 +21,6 @@ from prefect.types.entrypoint import EntrypointType
 
 from prefect_hpo.core.errors import InputError, SearchError
 from prefect_hpo.data.scoring import resolve_metric
-from prefect_hpo.deployments import definitions
 from prefect_hpo.deployments.flow_runs import load_secret
 from prefect_hpo.deployments.schedules import FLOW_NAME, check_schedule, next_due, schedule_fields
 from prefect_hpo.deployments.servers import prefect_server
@@ -29,13 +28,13 @@ from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer
 from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.planning import make_plan
 from prefect_hpo.hpo_strategies.catalog import checked_spec
+from prefect_hpo.study import schema
 from prefect_hpo.study.loading import is_study_file, load_study
 from prefect_hpo.study.models import model_specs
 from prefect_hpo.study.schema import Study
 from prefect_hpo.study.sources import describe
 from prefect_hpo.tracking.store import connect, own_mlflow_settings
 
-ENTRY_POINT = "prefect_hpo.flows.retune"
 DEFAULT_PORT = 4200
 
 
@@ -59,8 +58,9 @@ def load_studies(paths: Sequence[Path]) -> dict[Path, Study]:
         path = given.expanduser().absolute()
         with naming(path):
             study = load_study(path)
-            if study.schedule is not None:
-                check_schedule(study.schedule)
+            for key, schedule in {"schedule": study.schedule, "check": study.check}.items():
+                if schedule is not None:
+                    check_schedule(schedule, key)
         if any(other.name == study.name for other in studies.values()):
             raise InputError(f"Two studies are named {study.name!r}. Give each its own name.")
         studies[path] = study
@@ -89,19 +89,30 @@ def connected() -> Iterator[SyncPrefectClient]:
         yield client
 
 
-def find_deployment(client: SyncPrefectClient, name: str) -> DeploymentResponse | None:
+def find_deployment(
+    client: SyncPrefectClient, name: str, flow: str = FLOW_NAME
+) -> DeploymentResponse | None:
     try:
-        return client.read_deployment_by_name(f"{FLOW_NAME}/{name}")
+        return client.read_deployment_by_name(f"{flow}/{name}")
     except ObjectNotFound:
         return None
 
 
-def make_deployment(study: Study, source: str, **placing: Any) -> RunnerDeployment:
-    """A study's deployment. `source` becomes the flow's `study` parameter."""
+def make_deployments(study: Study, source: str, **placing: Any) -> list[RunnerDeployment]:
+    """A study's retunes and then any checks. `source` becomes the flows' `study` parameter."""
+    schedules = {"retune": study.schedule, **({"check": study.check} if study.check else {})}
+    return [
+        _deployment(flow, study.name, each, source, placing) for flow, each in schedules.items()
+    ]
+
+
+def _deployment(
+    flow: str, name: str, schedule: schema.Schedule | None, source: str, placing: dict[str, Any]
+) -> RunnerDeployment:
     return RunnerDeployment.from_flow(
-        load_flow_from_entrypoint(ENTRY_POINT),
-        study.name,
-        schedules=[Schedule(**schedule_fields(study.schedule))] if study.schedule else [],
+        load_flow_from_entrypoint(f"prefect_hpo.flows.{flow}"),
+        name,
+        schedules=[Schedule(**schedule_fields(schedule))] if schedule else [],
         paused=False,
         parameters={"study": source},
         tags=["prefect-hpo"],
@@ -114,9 +125,9 @@ def make_deployment(study: Study, source: str, **placing: Any) -> RunnerDeployme
 
 def serve_studies(paths: Sequence[Path], port: int | None = None) -> None:
     """Run the schedules until Ctrl-C or SIGTERM. Each run reads its study's file anew."""
-    studies = definitions.load_studies(paths)
+    studies = load_studies(paths)
     for path, study in studies.items():
-        if study.schedule is None:
+        if study.schedule is None and study.check is None:
             raise InputError(
                 f'{path.name} has no schedule. Add one, as in schedule: {{cron: "0 3 * * *"}}.'
             )
@@ -130,12 +141,12 @@ def serve_studies(paths: Sequence[Path], port: int | None = None) -> None:
             raise InputError(f"Prefect is already at {pages}. Leave out --prefect-port.")
         held.enter_context(prefect_server.prefect_api())
         for path, study in studies.items():
-            with definitions.naming(path):
-                definitions.check_study(study)
+            with naming(path):
+                check_study(study)
         prefect_server.wait_for_api()
-        with definitions.connected() as client:
+        with connected() as client:
             for study in studies.values():
-                existing = definitions.find_deployment(client, study.name)
+                existing = find_deployment(client, study.name)
                 if existing is not None and existing.work_pool_name:
                     raise InputError(
                         f"{study.name!r} is deployed on the work pool {existing.work_pool_name!r}. "
@@ -143,13 +154,16 @@ def serve_studies(paths: Sequence[Path], port: int | None = None) -> None:
                     )
         # Runs inherit this. Each prints its decision; the full log is in Prefect's UI.
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
-        # Each study may have one run going and one waiting, and a third is skipped at once.
-        runner = Runner(name="prefect-hpo", limit=3 * len(studies))
+        # Each study may have one run going and one waiting, a third is skipped at once, and a
+        # check goes beside them.
+        runner = Runner(name="prefect-hpo", limit=4 * len(studies))
         for path, study in studies.items():
-            runner.add_deployment(definitions.make_deployment(study, str(path)))
-            assert study.schedule is not None
-            due = next_due(study.schedule, datetime.now(UTC))
-            print(f"{study.name}: next run at {due:%Y-%m-%d %H:%M:%S} UTC")
+            for deployment in make_deployments(study, str(path)):
+                runner.add_deployment(deployment)
+            for what, schedule in {"run": study.schedule, "check": study.check}.items():
+                if schedule is not None:
+                    due = next_due(schedule, datetime.now(UTC))
+                    print(f"{study.name}: next {what} at {due:%Y-%m-%d %H:%M:%S} UTC")
         print(f"Serving. Prefect's pages: {pages}/deployments\nPress Ctrl-C to stop.", flush=True)
         # The runner's own handler cancels runs that are under way, then pauses the schedules.
         signal.signal(signal.SIGINT, runner.handle_sigterm)

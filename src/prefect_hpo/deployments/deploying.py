@@ -18,6 +18,7 @@ from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.core.home import home
 from prefect_hpo.data.reading import FUNCTION
 from prefect_hpo.deployments import definitions
+from prefect_hpo.deployments.schedules import CHECK_FLOW_NAME
 from prefect_hpo.deployments.servers.prefect_server import configured_api_url
 from prefect_hpo.study.schema import Study
 from prefect_hpo.study.sources import SqlSource, describe, has_inline_secret
@@ -58,14 +59,24 @@ def deploy_studies(
     env = {**stores, "PREFECT_HPO_HOME": str(home())} if shared_disk else stores
     made = []
     for path, study in studies.items():
-        deployment = definitions.make_deployment(
+        deployments = definitions.make_deployments(
             study,
             str(path) if shared_disk else contents(study),
             work_pool_name=pool,
             job_variables={"env": env},
         )
-        made.append((study, cast(UUID, deployment.apply())))
+        ids = [cast(UUID, each.apply()) for each in deployments]
+        made.append((study, ids[0]))
+        if study.check is None:
+            _remove_check(study.name)
     return made
+
+
+def _remove_check(name: str) -> None:
+    """A check that the study no longer asks for would go on, and might roll back."""
+    with definitions.connected() as client:
+        if (found := definitions.find_deployment(client, name, CHECK_FLOW_NAME)) is not None:
+            client.delete_deployment(found.id)
 
 
 def contents(study: Study) -> str:

@@ -3,6 +3,7 @@
 import re
 import time
 from contextlib import suppress
+from dataclasses import fields
 from typing import Any
 from uuid import UUID
 
@@ -20,6 +21,7 @@ from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.home import LOOPBACK
 from prefect_hpo.deployments.servers import prefect_server
 from prefect_hpo.engine.search_folder import FlowRun
+from prefect_hpo.registry.watching import Health
 from prefect_hpo.report.links import ui_ports
 from prefect_hpo.report.results import TuneResult
 
@@ -31,7 +33,7 @@ RETRY_SECONDS = 1.0
 PREFIX = "prefect-hpo.study"
 _REPORTED = (
     *("decision", "reason", "version", "champion_version", "metric", "holdout_score"),
-    *("champion_score", "rows", "run_id", "flow_run_id", "tracking_uri"),
+    *("champion_score", "rows", "suspect", "run_id", "flow_run_id", "tracking_uri"),
 )
 
 
@@ -123,7 +125,14 @@ def announce(result: TuneResult) -> None:
     """Emit `promoted`, `rejected`, `held` or `skipped`; `finished` if nothing is registered."""
     ending = "promoted" if result.promoted else result.decision or "finished"
     payload = {key: getattr(result, key) for key in _REPORTED}
-    _emit(ending, result.name, payload, has_searched=result.decision != "skipped")
+    _emit(ending, result.name, payload, has_searched=result.stopped_by != "skipped")
+
+
+def announce_health(name: str, health: Health, restored: int | None) -> None:
+    """Emit `degraded`."""
+    payload = {each.name: getattr(health, each.name) for each in fields(Health)}
+    payload |= {"restored_version": restored, "flow_run_id": flow_run.get_id()}
+    _emit("degraded", name, payload, has_searched=False)
 
 
 def announce_failure(name: str, reason: str, *, has_searched: bool) -> None:

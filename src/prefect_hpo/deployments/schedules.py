@@ -15,6 +15,7 @@ from prefect_hpo.study.schema import Schedule
 from prefect_hpo.study.sources import describe
 
 FLOW_NAME = "hpo-retune"
+CHECK_FLOW_NAME = "hpo-check"
 # A Monday's midnight. Counting from each start of `serve` would let restarts put runs off for ever.
 _ANCHOR = datetime(2024, 1, 1)
 ANSWER_SECONDS = 10
@@ -43,16 +44,16 @@ def next_due(schedule: Schedule, after: datetime) -> datetime:
     return datetime.fromtimestamp(due.timestamp(), UTC)
 
 
-def check_schedule(schedule: Schedule) -> None:
+def check_schedule(schedule: Schedule, key: str = "schedule") -> None:
     if schedule.timezone and schedule.timezone not in available_timezones():
-        raise unknown("schedule.timezone", schedule.timezone, sorted(available_timezones()))
+        raise unknown(f"{key}.timezone", schedule.timezone, sorted(available_timezones()))
     if schedule.interval is not None and not 1 <= schedule.interval <= 366 * 86_400:
-        raise InputError("schedule.interval must lie between 1s and 366d.")
+        raise InputError(f"{key}.interval must lie between 1s and 366d.")
     try:
         next_due(schedule, datetime.now(UTC))
     except ValueError:
         raise InputError(
-            f"schedule.cron {schedule.cron!r} is not a cron expression that ever fires. Give "
+            f"{key}.cron {schedule.cron!r} is not a cron expression that ever fires. Give "
             'minute, hour, day, month and weekday, as in "0 3 * * *".'
         ) from None
 

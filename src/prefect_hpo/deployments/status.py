@@ -1,9 +1,11 @@
 """A study's status: its champion, its latest runs, and whether it is being kept current."""
 
 import json
+import math
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 
 from mlflow import MlflowClient
 from mlflow.entities import Run
@@ -15,7 +17,9 @@ from prefect_hpo.deployments import flow_runs
 from prefect_hpo.deployments.schedules import next_due, next_scheduled_run
 from prefect_hpo.deployments.servers.prefect_server import configured_api_url
 from prefect_hpo.engine.dead_runs import close_dead_runs
+from prefect_hpo.registry.gate import MANUAL
 from prefect_hpo.registry.versions import CHAMPION, Registry
+from prefect_hpo.registry.watching import DEGRADED_STATES
 from prefect_hpo.study.schema import Schedule
 from prefect_hpo.tracking.history import recent_attempts
 from prefect_hpo.tracking.store import connect, own_mlflow_settings, public_uri
@@ -23,6 +27,7 @@ from prefect_hpo.tracking.study_lock import is_under_way
 
 RUNS_READ = 500
 RUNS_SHOWN = 10
+HOLDS_UNTIL_STALE = 2
 GRACE = timedelta(minutes=15)
 _BAD_ENDS = {"failed": "failed", "died": "died", "stopped": "was stopped"}
 
@@ -41,17 +46,23 @@ class StudyRun:
     rows: int | None
     metric: str | None
     holdout_score: float | None
+    suspect: bool = False
 
 
 @dataclass(frozen=True)
 class Status:
-    """What `status` gives. `last_checked` is when a run that read the data last ended."""
+    """What `status` gives. `last_checked` is when a run that read the data last ended.
+
+    `health` is the champion's state at its last check, if it has had one.
+    """
 
     name: str
     tracking_uri: str
     champion_version: int | None
     champion_age_seconds: float | None
     pinned: bool
+    health: str | None
+    health_reason: str | None
     holds_in_a_row: int
     under_way: bool
     last_checked: datetime | None
@@ -88,14 +99,22 @@ def status(name: str) -> Status:
     number = None if champion is None else int(champion.version)
     age = None if champion is None else now.timestamp() - champion.creation_timestamp / 1000
     checked = next((run.ended for run in runs if run.state == "finished" and run.rows), None)
+    tags, holds = champion.tags if champion else {}, _holds(runs, number)
+    health = tags.get(Tag.HEALTH)
+    health_reason = health and tags.get(Tag.HEALTH_REASON)
     why_stale = _why_stale(runs, _schedule(records), checked, now)
+    if health in DEGRADED_STATES:
+        why_stale = " ".join(filter(None, [health_reason, why_stale]))
+    why_stale = why_stale or _piled_up(holds)
     return Status(
         name=name,
         tracking_uri=public_uri(client),
         champion_version=number,
         champion_age_seconds=age,
-        pinned=champion is not None and Tag.PINNED in champion.tags,
-        holds_in_a_row=_holds(runs, number),
+        pinned=Tag.PINNED in tags,
+        health=health,
+        health_reason=health_reason,
+        holds_in_a_row=len(holds),
         under_way=under_way,
         last_checked=checked,
         stale=why_stale is not None,
@@ -133,19 +152,29 @@ def _study_run(run: Run, is_live: bool) -> StudyRun:
         rows=int(rows) if rows else None,
         metric=params.get("metric"),
         holdout_score=run.data.metrics.get("holdout_score"),
+        suspect=Tag.SUSPECT in tags,
     )
 
 
-def _holds(runs: list[StudyRun], champion: int | None) -> int:
+def _holds(runs: list[StudyRun], champion: int | None) -> list[StudyRun]:
     """The holds since another decision, or since a held version that someone promoted."""
-    count = 0
-    for run in runs:
-        if run.version is None:
-            continue
-        if run.decision != "held" or run.version <= (champion or 0):
-            break
-        count += 1
-    return count
+    decided = (run for run in runs if run.version is not None or run.decision == "held")
+    return list(
+        takewhile(
+            lambda run: run.decision == "held" and (run.version or math.inf) > (champion or 0),
+            decided,
+        )
+    )
+
+
+def _piled_up(holds: list[StudyRun]) -> str | None:
+    """A study that asks for every version to be held is not stale for that."""
+    unasked = list(
+        takewhile(lambda run: run.suspect or not str(run.reason).startswith(MANUAL), holds)
+    )
+    if len(unasked) < HOLDS_UNTIL_STALE:
+        return None
+    return f"The last {len(unasked)} runs were held. {unasked[0].reason}"
 
 
 def _schedule(records: list[Run]) -> Schedule | None:

@@ -4,17 +4,17 @@ import sys
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import cast
 
-from prefect_hpo.core.errors import InputError, SearchError
+from prefect_hpo.core.errors import InputError, SuspectTableError
 from prefect_hpo.core.home import write_whole
 from prefect_hpo.core.tags import Tag
-from prefect_hpo.core.text import escape
-from prefect_hpo.data.tables.fetching import redact
+from prefect_hpo.engine.attempts import reporting_failure, without_search
 from prefect_hpo.engine.inputs import Inputs
+from prefect_hpo.engine.kinds.table_plan import TablePlan
 from prefect_hpo.engine.orchestrator import Orchestrator
 from prefect_hpo.engine.plan import Plan
 from prefect_hpo.engine.planning import kind_of, make_header, make_plan
@@ -23,21 +23,19 @@ from prefect_hpo.engine.searching import Request, Session
 from prefect_hpo.engine.snapshot import build_digest, save_snapshot
 from prefect_hpo.engine.spares import Spares
 from prefect_hpo.engine.unfinished import EarlierSearch, retried_search
+from prefect_hpo.engine.watch import after_rollback, note_health, roll_back_if_beaten
+from prefect_hpo.registry.stored import RegistryShelf
 from prefect_hpo.registry.versions import CHAMPION, Registry
-from prefect_hpo.report.results import SearchResult, SkippedResult, TuneResult
+from prefect_hpo.report.results import SearchResult, TuneResult
 from prefect_hpo.report.review import load_plotting
 from prefect_hpo.study.schema import SearchSettings, Study
-from prefect_hpo.tracking.history import recent_attempts, record_attempt, schedule_tag
 from prefect_hpo.tracking.journal import first_line
-from prefect_hpo.tracking.store import own_mlflow_settings, public_uri
+from prefect_hpo.tracking.store import own_mlflow_settings, unless_down
 from prefect_hpo.tracking.study_lock import study_lock
 from prefect_hpo.workers.cluster.connection import require_dask
 from prefect_hpo.workers.local_pool import LocalPool, core_count
 from prefect_hpo.workers.pool import Pool
 from prefect_hpo.workers.worker import save_work
-
-LONGEST_REASON = 2000
-RUNS_LOOKED_AT = 100
 
 
 def run_study(study: SearchSettings, request: Request) -> SearchResult:
@@ -60,18 +58,31 @@ def run_study(study: SearchSettings, request: Request) -> SearchResult:
                 result = _search(study, request, search_ids)
             else:
                 reason = "Another run is already waiting, and will read newer data."
-                result = _skip(cast(Study, study), request, reason)
+                result = without_search(cast(Study, study), request, reason)
     request.orchestrator.announce(cast(TuneResult, result))
     return result
 
 
 def _search(study: SearchSettings, request: Request, search_ids: list[str]) -> SearchResult:
     began, orchestrator = time.monotonic(), request.orchestrator
-    inputs = Inputs(study, request.client, orchestrator.secret)
-    plan = request.plan or make_plan(inputs)
+    try:
+        plan, inputs = _watched_plan(study, request)
+    except SuspectTableError as error:
+        if not _has_champion(study, request):
+            raise
+        return without_search(cast(Study, study), request, str(error), findings=error.findings)
     reason = kind_of(study).reason_to_skip(plan, inputs) if request.if_changed else None
     if reason:
-        return _skip(cast(Study, study), request, reason, plan, time.monotonic() - began)
+        review, seconds = cast(TablePlan, plan).review, time.monotonic() - began
+        # The same suspect table is held again, so that the holds pile up.
+        return without_search(
+            cast(Study, study),
+            request,
+            review.doubt or reason,
+            cast(TablePlan, plan),
+            seconds,
+            review.findings,
+        )
     if request.plan is None:
         earlier = retried_search(plan, request.client(), orchestrator.flow_run(), orchestrator.warn)
         if earlier is not None:
@@ -99,67 +110,36 @@ def _with_nested_scores(plan: Plan, inputs: Inputs, request: Request) -> Plan:
     return replace(plan, inputs={**plan.inputs, "nested_scores": scores})
 
 
-def _skip(
-    study: Study, request: Request, reason: str, plan: Plan | None = None, seconds: float = 0.0
-) -> SkippedResult:
-    client, data = request.client(), plan and plan.data
-    tags = {
-        **_ending(request, reason),
-        Tag.DECISION: "skipped",
-        # A run that read nothing shows that the schedule fires, not that the model is current.
-        Tag.ROWS: data and data.rows,
-        **schedule_tag(study),
-    }
-    champion = Registry(client, study.name).aliased(CHAMPION)
-    flow_run = request.orchestrator.flow_run()
-    return SkippedResult(
-        name=study.name,
-        strategy=plan and plan.strategy_name,
-        metric=plan and plan.metric,
-        task=data and data.task,
-        rows=data and data.rows,
-        run_id=record_attempt(client, study.name, "skipped", "FINISHED", tags),
-        flow_run_id=flow_run.id if flow_run else None,
-        tracking_uri=public_uri(client),
-        seconds=seconds,
-        champion_version=None if champion is None else int(champion.version),
-        reason=reason,
+def _has_champion(study: SearchSettings, request: Request) -> bool:
+    if request.inner or not (isinstance(study, Study) and study.registers):
+        return False
+    registry = Registry(request.client(), study.name)
+    return unless_down(request.client(), lambda: registry.aliased(CHAMPION) is not None, False)
+
+
+def _watched_plan(study: SearchSettings, request: Request) -> tuple[Plan, Inputs]:
+    """The plan, once the health of the champion that it met is noted and acted on."""
+    new_inputs = partial(
+        Inputs, study, request.client, request.orchestrator.secret, is_forced=request.is_forced
     )
-
-
-def _ending(request: Request, reason: str) -> dict[str, object]:
-    flow_run = request.orchestrator.flow_run()
-    return {Tag.REASON: reason, Tag.FLOW_RUN: flow_run and flow_run.id, Tag.NOTE: escape(reason)}
-
-
-@contextmanager
-def reporting_failure(name: str, request: Request) -> Iterator[list[str]]:
-    """Announce a failure, and note it in MLflow. The caller adds its search's id, if one begins."""
-    search_ids: list[str] = []
-    try:
-        yield search_ids
-    except Exception as error:
-        is_worded = isinstance(error, InputError | SearchError)
-        cause = str(error) if is_worded else f"{type(error).__name__}: {redact(str(error), [])}"
-        reason = cause[:LONGEST_REASON]
-        with suppress(Exception):
-            request.orchestrator.announce_failure(name, reason, has_searched=bool(search_ids))
-        with suppress(Exception), own_mlflow_settings():  # MLflow may be what failed.
-            _record_failure(name, request, reason, search_ids)
-        raise
-
-
-def _record_failure(name: str, request: Request, reason: str, search_ids: list[str]) -> None:
-    is_unwatched = request.unattended or request.if_changed
-    if not (is_unwatched or search_ids) or request.client().seems_down:
-        return
-    client = request.client()
-    for run in recent_attempts(client, name, RUNS_LOOKED_AT):
-        if run.data.tags.get(Tag.SEARCH) in search_ids:
-            client.set_tag(run.info.run_id, Tag.REASON, reason)
-            return
-    if is_unwatched:
-        record_attempt(client, name, "failed", "FAILED", _ending(request, reason))
+    inputs = new_inputs()
+    plan = request.plan or make_plan(inputs)
+    if request.plan or not isinstance(plan, TablePlan) or (health := plan.review.health) is None:
+        return plan, inputs
+    shelf, rows, restored = cast(RegistryShelf, inputs.shelf), inputs.saved["rows"], None
+    unless_down(request.client(), partial(note_health, shelf.registry, health), None)
+    if request.is_scheduled and not plan.review.findings:
+        restored = unless_down(
+            request.client(), partial(roll_back_if_beaten, shelf, rows, plan.study), None
+        )
+    if restored is not None:
+        health, inputs = after_rollback(health, restored[1]), new_inputs()
+        inputs.saved["rows"] = rows
+        plan = cast(TablePlan, make_plan(inputs))
+        plan = replace(plan, review=replace(plan.review, health=health))
+    if health.degraded:
+        request.orchestrator.announce_health(study.name, health, restored and restored[0])
+    return plan, inputs
 
 
 @contextmanager

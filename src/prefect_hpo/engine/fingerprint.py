@@ -21,9 +21,10 @@ from prefect_hpo.tracking.journal import DataRecord, Header
 
 FOLDS = "the rows of the folds"
 COLUMNS = "the columns"
+CODE = "the local code"
 DEEPEST = 8
 # These say only where and when a search runs.
-_PLACING = {"name", "folder", "schedule", "workers", "worker_memory", "cluster"}
+_PLACING = {"name", "folder", "schedule", "check", "workers", "worker_memory", "cluster"}
 # These choose only where a search starts, and a resumed one has that from its journal.
 _STARTING = {"precedents", "warm_start"}
 
@@ -36,7 +37,7 @@ def digest(value: object) -> str:
 def setting_digests(study: SearchSettings) -> dict[str, str]:
     """A digest of each setting, and one of the user's modules. The rows are compared themselves."""
     digests = {key: digest(value) for key, value in _settings(study).items()}
-    return digests | {"the local code": digest(sorted(code_digests(study).values()))}
+    return digests | {CODE: digest(sorted(code_digests(study).values()))}
 
 
 def code_digests(study: SearchSettings) -> dict[str, str]:
@@ -44,6 +45,11 @@ def code_digests(study: SearchSettings) -> dict[str, str]:
     script = Path(getattr(sys.modules["__main__"], "__file__", None) or "").resolve()
     files = set(study.code.files(_settings(study)).values()) - {script}
     return {str(file): digest(file.read_bytes()) for file in files}
+
+
+def study_digest(fingerprint: Mapping[str, str]) -> str:
+    """One digest of the settings and the code, whatever the table."""
+    return digest(sorted(each for each in fingerprint.items() if each[0] not in (FOLDS, COLUMNS)))
 
 
 def is_same_study(then: Header, now: Mapping[str, str]) -> bool:

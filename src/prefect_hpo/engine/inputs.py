@@ -13,8 +13,9 @@ from prefect_hpo.core.home import home
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.data.reading import read_table
 from prefect_hpo.engine.fingerprint import setting_digests
+from prefect_hpo.registry.stored import RegistryShelf, Shelf
 from prefect_hpo.registry.versions import CHAMPION, Registry
-from prefect_hpo.study.schema import SearchSettings
+from prefect_hpo.study.schema import DataSpec, SearchSettings
 from prefect_hpo.study.sources import ReadOptions
 from prefect_hpo.tracking.history import PastSearch, finished_runs, read_search, recent_searches
 from prefect_hpo.tracking.journal import JOURNAL_NAME, Header, read_header
@@ -31,7 +32,8 @@ class Inputs:
     """Reads each thing once, and keeps it in `saved`, which the snapshot stores.
 
     Given what a search saved, the same plan is made again without its sources. `client` connects
-    on its first call, so that most bad input is refused before MLflow is reached.
+    on its first call, so that most bad input is refused before MLflow is reached. A retune that
+    `is_forced` searches in full.
     """
 
     def __init__(
@@ -40,7 +42,10 @@ class Inputs:
         client: Callable[[], Client],
         secret: Callable[[str], str] | None = None,
         saved: Mapping[str, Any] | None = None,
+        *,
+        is_forced: bool = False,
     ) -> None:
+        self.is_forced = is_forced
         self.study, self.client, self._secret = study, client, secret
         self.saved = dict(saved or {})
         if saved is not None:
@@ -56,6 +61,9 @@ class Inputs:
         folder, code = self.study.folder, self.study.code
         read = partial(read_table, folder=folder, secret=self._secret, code=code)
         return self.once("rows", lambda: read(source, options, as_text=as_text))
+
+    def table(self, data: DataSpec) -> pd.DataFrame:
+        return self.rows(data.source, data.read, [*data.drop, *filter(None, [data.id, data.group])])
 
     def fingerprint(self, study: SearchSettings) -> dict[str, str]:
         return self.once("fingerprint", partial(setting_digests, study))
@@ -73,6 +81,11 @@ class Inputs:
         read = partial(recent_searches, client, study.name, study.kind, most)
         return unless_down(client, read, [])
 
+    @cached_property
+    def shelf(self) -> Shelf:
+        """The study's registered versions."""
+        return RegistryShelf(Registry(self.client(), self.study.name))
+
     def champion_first(self) -> list[PastSearch]:
         """The latest searches, led by the champion's, however old that is."""
         return self.history and unless_down(self.client(), self._champion_first, self.history)
@@ -82,12 +95,13 @@ class Inputs:
         champion = Registry(client, self.study.name).aliased(CHAMPION)
         if champion is None or Tag.DECISION not in champion.tags:
             return searches
-        found = [each for each in searches if each.run.info.run_id == champion.run_id]
+        run_id = str(champion.tags.get(Tag.RECIPE_RUN, champion.run_id))
+        found = [each for each in searches if each.run.info.run_id == run_id]
         if not found:
             with suppress(MlflowException):
-                search = read_search(client, client.get_run(str(champion.run_id)))
+                search = read_search(client, client.get_run(run_id))
                 found = [search] if search and Tag.BEST_TRIAL in search.run.data.tags else []
-        return [*found, *(each for each in searches if each.run.info.run_id != champion.run_id)]
+        return [*found, *(each for each in searches if each.run.info.run_id != run_id)]
 
     def earlier_identity(self) -> dict[str, Any]:
         """The `columns` that identified the study's rows so far, and whether that `is_sure`.

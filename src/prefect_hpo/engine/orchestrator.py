@@ -5,10 +5,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from prefect_hpo.engine.candidates import Candidate, Recipe, Registered, Registrar
+from prefect_hpo.engine.candidates import Candidate, Package, Recipe, Registered, Registrar
 from prefect_hpo.engine.search_folder import FlowRun
 from prefect_hpo.hpo_strategies.search import Search
 from prefect_hpo.registry.gate import Challenger
+from prefect_hpo.registry.watching import Health
 from prefect_hpo.report.results import SearchResult, TuneResult
 from prefect_hpo.report.review import WriteUp
 from prefect_hpo.tracking.journal import Header
@@ -23,9 +24,9 @@ class Steps:
     """The steps of a search, in their order. A last `object` is the step before, for the DAG."""
 
     loop: Loop
-    refit: Callable[[Recipe, object], Candidate]
+    refit: Callable[[Recipe, object], Any]
     score_holdout: Callable[[Candidate], Challenger]
-    register: Callable[[Registrar, Candidate, Challenger], Registered]
+    register: Callable[[Registrar, Package, Challenger], Registered]
     propose: Callable[[Callable[[], Any], object], Any]
     report: Callable[[RunWriter, WriteUp, object], None]
 
@@ -70,5 +71,8 @@ class Orchestrator(Protocol):
     def warn(self, text: str) -> None: ...
 
     def announce(self, result: TuneResult) -> None: ...
+
+    def announce_health(self, name: str, health: Health, restored: int | None) -> None:
+        """Say that a champion is degraded, and which version was `restored` in its place."""
 
     def announce_failure(self, name: str, reason: str, *, has_searched: bool) -> None: ...

@@ -69,5 +69,7 @@ def continuing(plan: Plan, header: Header) -> Plan:
     """The plan as that search began, whatever history and this machine would give today."""
     starts, precedents = tuple(header.starts), tuple(header.precedents)
     problem = replace(plan.problem, workers=header.workers, starts=starts, precedents=precedents)
-    limits = replace(plan.limits, settling=header.settling, awaits_first=header.awaits_first)
+    limits = replace(
+        plan.limits, **header.model_dump(include={"settling", "awaits_first", "is_held"})
+    )
     return replace(plan, problem=problem, limits=limits)

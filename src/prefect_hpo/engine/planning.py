@@ -96,6 +96,7 @@ def make_header(plan: Plan, search_id: str, started_in: str | None = None) -> He
         settings=dict(plan.fingerprint),
         settling=plan.limits.settling,
         awaits_first=plan.limits.awaits_first,
+        is_held=plan.limits.is_held,
         started_in=started_in,
     )
     return header.model_copy(update=plan.record)

@@ -35,22 +35,28 @@ from prefect_hpo.workers.pool import Pool
 class Request:
     """How a study is to be run, and what its caller has made ready.
 
-    With `if_changed`, a search that would find nothing new is skipped. If `unattended`, a failure
-    gets an MLflow run even before a search begins. An `inner` search is one of several that make
-    up a larger job, and so is neither locked nor announced. `plan` may continue an `earlier`
-    search. `on_begun` is called once the search can be resumed.
+    With `if_changed`, a search that would find nothing new is skipped; one that `is_forced` is not
+    even short. If `unattended`, a failure gets an MLflow run even before a search begins. An
+    `inner` search is one of several that make up a larger job, and so is neither locked nor
+    announced. `plan` may continue an `earlier` search. `on_begun` is called once the search can be
+    resumed.
     """
 
     orchestrator: Orchestrator
     shows_progress: bool = False
     if_changed: bool = False
     unattended: bool = False
+    is_forced: bool = False
     inner: bool = False
     plan: Plan | None = None
     earlier: EarlierSearch | None = None
     spares: Spares = field(default_factory=Spares)
     on_begun: Callable[[], None] = lambda: None
     client: Callable[[], Client] = field(default_factory=lambda: cache(connect))
+
+    @property
+    def is_scheduled(self) -> bool:
+        return self.unattended or self.if_changed
 
 
 @dataclass

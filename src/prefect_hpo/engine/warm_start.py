@@ -8,7 +8,7 @@ from prefect_hpo.core.space import Params, Space, params_key
 from prefect_hpo.engine.fingerprint import is_same_study
 from prefect_hpo.study.models import MODEL_KEY, ModelChoice
 from prefect_hpo.study.schema import Study
-from prefect_hpo.tracking.history import PastSearch
+from prefect_hpo.tracking.history import CUT_SHORT, PastSearch
 from prefect_hpo.tracking.journal import Header
 
 MOST_WINNERS = 3
@@ -17,6 +17,7 @@ MOST_PRECEDENTS_A_SEARCH = 200
 SHORT_RETUNE_SHARE = 0.04
 LEAST_SHORT_RETUNE_TRIALS = 2
 MOST_GROWTH_IF_SHORT = 2
+MOST_SHORT_IN_A_ROW = 8
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,15 @@ def for_models(models: ModelChoice, header: Header, params: Params) -> Params | 
     return models.qualify(model, {**model.space.adapt({**model.defaults, **own}), **own})
 
 
+def wear_after(searches: Sequence[PastSearch], new_share: float) -> float:
+    """How far the table has turned over since the last full search. Above 1, the next is due."""
+    last = max(searches, key=lambda search: search.header.started, default=None)
+    is_short = last is not None and last.ledger.end_reason in CUT_SHORT
+    return (last.header.wear if last and is_short else 0.0) + max(
+        new_share, 1 / MOST_SHORT_IN_A_ROW
+    )
+
+
 def settling_trials(
     study: Study, fingerprint: Mapping[str, str], rows: int, searches: Sequence[PastSearch]
 ) -> int | None:
@@ -86,7 +96,7 @@ def settling_trials(
     for search in searches:
         header, ledger = search.header, search.ledger
         is_alike = header.data is not None and rows <= MOST_GROWTH_IF_SHORT * header.data.rows
-        if is_alike and is_same_study(header, fingerprint) and ledger.end_reason != "settled":
+        if is_alike and is_same_study(header, fingerprint) and ledger.end_reason not in CUT_SHORT:
             whole_trials = ledger.counts["complete"]
             return max(round(SHORT_RETUNE_SHARE * whole_trials), LEAST_SHORT_RETUNE_TRIALS)
     return None

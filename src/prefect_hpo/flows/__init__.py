@@ -1,4 +1,4 @@
-"""Prefect flows: `retune`, `outcome`, and one for each strategy, as in `prefect_hpo.flows.asha`."""
+"""Prefect flows: `retune`, `check`, `outcome`, and one for each strategy, such as `asha`."""
 
 from typing import Any
 
@@ -12,6 +12,10 @@ def __getattr__(name: str) -> Any:
         from prefect_hpo.flows.retuning import retune
 
         return retune
+    if name == "check":
+        from prefect_hpo.flows.checking import check
+
+        return check
     if name == "outcome":
         from prefect_hpo.flows.strategies import outcome
 

@@ -35,6 +35,7 @@ class InThisFlow:
     close_flow_run = staticmethod(flow_runs.close)
     secret = staticmethod(flow_runs.load_secret)
     showing = RunPage
+    announce_health = staticmethod(flow_runs.announce_health)
     announce_failure = staticmethod(flow_runs.announce_failure)
 
     def __init__(self, loop: Loop = run_tasks) -> None:

@@ -23,6 +23,7 @@ class Limits:
     `settling` is the work, in whole trials, that may pass without a gain above the folds' noise.
     A first whole trial may overrun the timeout by `grace`, or by the timeout if that is longer.
     With `awaits_first`, trial 0 may overrun it by the timeout even though another has finished.
+    On suspect data the search `is_held`, and ends with its first whole trial.
     """
 
     timeout: float | None = None
@@ -32,6 +33,7 @@ class Limits:
     settling: int | None = None
     grace: float = 60.0
     awaits_first: bool = False
+    is_held: bool = False
 
 
 class Settling:
@@ -256,6 +258,8 @@ class Search:
         best = None if ledger.leader is None else ledger.result_of(ledger.leader)
         if best is None or self.problem.violation(best):
             return None
+        if limits.is_held:
+            return "held"
         if limits.target is not None and best.loss is not None and best.loss <= limits.target:
             return "target"
         if len(ledger.closed) - ledger.closed_at_last_gain >= (limits.patience or math.inf):

@@ -62,6 +62,10 @@ class Estimate:
             return math.inf
         return self._spreads(confidence) * float(self._usable.std(ddof=1))
 
+    @property
+    def standard_error(self) -> float:
+        return self.error(float(stats.norm.cdf(1)))
+
     def _spreads(self, confidence: float) -> float:
         return float(stats.t.ppf(confidence, self.units - 1)) / math.sqrt(1 - 1 / self.units)
 

@@ -6,16 +6,18 @@ The gate knows nothing of tables or models: it sees only their scores on test ca
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from prefect_hpo.core.text import counted
 from prefect_hpo.registry.bootstrap import Bootstrap, CaseScores, Estimate, Rival, rival
 from prefect_hpo.study.schema import Study
 
 Decision = Literal["first", "better", "refreshed", "rejected", "held", "skipped"]
 PROMOTING = ("first", "better", "refreshed")
-FRESH_SHARE = 0.1
-FRESH_SHARE_IN_TIME = 0.02
+MANUAL = "Promotion is manual"
+LEAST_NEW_SHARE = 0.02
 WORSE_IN_TIME = 0.9
 
 
@@ -24,41 +26,75 @@ class Incomparable(Exception):
 
 
 @dataclass(frozen=True)
+class News:
+    """The `share` of rows that are new to the champion, and the count of `corrected` labels."""
+
+    share: float = 0.0
+    corrected: int = 0
+    other_inputs: bool = False
+
+    @property
+    def is_enough(self) -> bool:
+        return self.share >= LEAST_NEW_SHARE or self.corrected > 0 or self.other_inputs
+
+    def __str__(self) -> str:
+        if self.other_inputs:
+            return "the inputs have changed"
+        labels = f", besides {counted(self.corrected, 'corrected label')}" if self.corrected else ""
+        return f"{self.share:.0%} of the rows are new or gone{labels}"
+
+
+@dataclass(frozen=True)
 class Pairing:
     """The challenger and the champion of this `version`, on the same test cases.
 
-    `units` labels each case, alike for those whose errors may go together. `fresh_share` is the
-    share of the challenger's training data that is new to the champion.
+    `units` labels each case, alike for those whose errors may go together. If `refitted`, the
+    champion's recipe was trained on the challenger's rows, and so could be served in its place.
     """
 
     version: int
     ours: CaseScores
     theirs: CaseScores
     units: Any
-    fresh_share: float
+    news: News
     is_time_ordered: bool
+    refitted: bool = False
+
+    @cached_property
+    def estimates(self) -> tuple[Estimate, Estimate]:
+        bootstrap = Bootstrap(self.units)
+        ours = bootstrap.estimate(self.ours)
+        return ours, ours if self.theirs is self.ours else bootstrap.estimate(self.theirs)
 
 
 class Challenger(Protocol):
-    """A candidate as the gate meets it, with its score on the holdout's `cases`."""
+    """A candidate as the gate meets it, with its score on the holdout's `cases`.
+
+    `doubt` says what is suspect about its data, if anything is.
+    """
 
     cases: int
     holdout: Estimate
     dummy_score: float
     beats_dummy: bool
+    doubt: str | None
 
-    def pair_with(self, version: int, folder: Path) -> Pairing:
-        """Meet the champion whose files are in `folder`, or raise `Incomparable`."""
+    def pair_with(self, version: int, fetch: Callable[[], Path]) -> Pairing:
+        """Meet the champion, whose files `fetch` gives, or raise `Incomparable`."""
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The gate's decision, with its reason in words for people."""
+    """The gate's decision, with its reason in words for people.
+
+    If it `keeps_recipe`, the version to serve is the champion's recipe, fitted anew.
+    """
 
     decision: Decision
     reason: str
     champion_score: float | None = None
     rival: Rival | None = None
+    keeps_recipe: bool = False
 
     @property
     def promotes(self) -> bool:
@@ -74,18 +110,9 @@ def decide(
     pinned: bool = False,
 ) -> Verdict:
     """The verdict on a new version. `pair` makes it meet the champion, if there is one."""
-    scores = f"{challenger.holdout.value:.4g} against {challenger.dummy_score:.4g}"
-    if not challenger.beats_dummy:
-        rows = f"{challenger.cases:,} holdout rows"
-        return Verdict("rejected", f"It does not clearly beat a dummy model ({scores} on {rows}).")
-    verdict = Verdict("first", f"It is the first model, and clearly beats a dummy ({scores}).")
-    if pair is not None:
-        try:
-            verdict = compare(pair(), study.margin)
-        except Incomparable as cause:
-            verdict = Verdict("held", str(cause))
-    if pinned or study.promote == "manual":
-        cause_of_hold = "A rollback pinned the champion" if pinned else "Promotion is manual"
+    verdict = _on_merit(challenger, study, pair)
+    if (pinned or study.promote == "manual") and (challenger.beats_dummy or verdict.promotes):
+        cause_of_hold = "A rollback pinned the champion" if pinned else MANUAL
         verdict = replace(verdict, decision="held", reason=f"{cause_of_hold}. {verdict.reason}")
     if verdict.decision != "held":
         return verdict
@@ -93,27 +120,45 @@ def decide(
     return replace(verdict, reason=f"{verdict.reason} To serve this version, run: {command}")
 
 
+def _on_merit(challenger: Challenger, study: Study, pair: Callable[[], Pairing] | None) -> Verdict:
+    if challenger.doubt:
+        return Verdict("held", challenger.doubt)
+    scores = f"{challenger.holdout.value:.4g} against {challenger.dummy_score:.4g}"
+    rows = f"{challenger.cases:,} holdout rows"
+    useless = Verdict("rejected", f"It does not clearly beat a dummy model ({scores} on {rows}).")
+    if pair is None:
+        first = Verdict("first", f"It is the first model, and clearly beats a dummy ({scores}).")
+        return first if challenger.beats_dummy else useless
+    try:
+        pairing = pair()
+    except Incomparable as cause:
+        return Verdict("held", str(cause)) if challenger.beats_dummy else useless
+    # After a shift no fit on the past beats a dummy, and only one on the newest rows can help.
+    follows_drift = pairing.is_time_ordered and pairing.refitted and pairing.news.is_enough
+    return compare(pairing, study.margin) if challenger.beats_dummy or follows_drift else useless
+
+
 def compare(pairing: Pairing, margin: float) -> Verdict:
     """The verdict by a paired bootstrap. To be `better`, a gain must clearly exceed `margin`."""
-    bootstrap, cases = Bootstrap(pairing.units), len(pairing.units)
-    ours, theirs = bootstrap.estimate(pairing.ours), bootstrap.estimate(pairing.theirs)
+    (ours, theirs), cases, news = pairing.estimates, len(pairing.units), pairing.news
     gain = ours - theirs
     scores = theirs.value, rival(f"champion v{pairing.version}", cases, ours, theirs)
+    other = f"the recipe of version {pairing.version} fitted on the same rows"
     facts = (
-        f"It scores {ours.value:.4g} against {theirs.value:.4g} for version {pairing.version}, "
+        f"It scores {ours.value:.4g} against {theirs.value:.4g} for "
+        f"{other if pairing.refitted else f'version {pairing.version}'}, "
         f"on {cases:,} rows that neither trained on."
     )
     if gain.value - gain.error() > margin:
         return Verdict("better", f"{facts} The gain is clear.", *scores)
-    fresh = pairing.fresh_share
-    needed, tolerated = FRESH_SHARE, 0.0
-    if pairing.is_time_ordered:
-        # Under drift a stale model costs more than a difference that noise can explain.
-        needed, tolerated = FRESH_SHARE_IN_TIME, gain.error(WORSE_IN_TIME)
-    if gain.value < -tolerated:
+    if pairing.refitted and news.is_enough and gain.value < 0:
+        kept = f"That recipe stays, and was fitted anew since {news}."
+        return Verdict("refreshed", f"{facts} {kept}", *scores, keeps_recipe=True)
+    # Under drift a stale model costs more than a difference that noise can explain.
+    is_stale = pairing.is_time_ordered and not pairing.refitted
+    if gain.value < -(gain.error(WORSE_IN_TIME) if is_stale else 0.0):
         return Verdict("rejected", f"{facts} That is worse.", *scores)
-    news = f"{fresh:.0%} of its training rows are new"
-    if fresh >= needed:
+    if news.is_enough:
         how = "no worse" if gain.value >= 0 else "within noise"
         return Verdict("refreshed", f"{facts} That is {how}, and {news}.", *scores)
     above = f" above the margin of {margin:g}" if margin else ""

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import cast
 
 from mlflow.entities.model_registry import ModelVersion
@@ -52,9 +53,9 @@ def run_gate(
 def _pair(
     registry: Registry, challenger: Challenger, champion: ModelVersion, newest: ModelVersion
 ) -> Pairing:
-    with ExitStack() as files:
+    def fetch() -> Path:
         try:
-            folder = files.enter_context(registry.downloaded(champion))
+            return files.enter_context(registry.downloaded(champion))
         except Exception as error:
             # `newest` was uploaded a moment ago, so failing to reach its files means an outage.
             is_up = registry.lists_file(newest, RECORD_FILE)
@@ -67,7 +68,9 @@ def _pair(
             raise Incomparable(
                 f"The files of the champion, version {champion.version}, are gone or out of reach."
             ) from None
-        return challenger.pair_with(int(champion.version), folder)
+
+    with ExitStack() as files:
+        return challenger.pair_with(int(champion.version), fetch)
 
 
 def _recorded_verdict(version: ModelVersion) -> Verdict:
@@ -87,9 +90,12 @@ def promote_version(registry: Registry, reference: str) -> int:
     raise _kept_changing(registry)
 
 
-def roll_back(registry: Registry) -> int:
-    """Restore the version that the champion replaced, and pin it."""
-    champion = registry.version(CHAMPION)
+def roll_back(registry: Registry, beaten: ModelVersion | None = None) -> int:
+    """Restore the version that the champion replaced, and pin it.
+
+    If a check found the champion `beaten`, no person has decided, and nothing is pinned.
+    """
+    champion = beaten or registry.version(CHAMPION)
     remedy = "Choose a version with `prefect-hpo promote`."
     if not (earlier := registry.earlier_champions(champion)):
         raise InputError(
@@ -104,7 +110,7 @@ def roll_back(registry: Registry) -> int:
     _try_in_fresh_process(registry, previous)
     with registry.lock():
         # Trying again would undo a promotion that the person has not seen.
-        if not registry.restore(previous, champion):
+        if not registry.restore(previous, champion, pins=beaten is None):
             raise SearchError(
                 f"The champion of {registry.name!r} changed during the rollback, so nothing was "
                 "moved. Check `prefect-hpo status`, and roll back again if need be."

@@ -61,11 +61,14 @@ class Registry:
                 f"{self.name!r} has no {what}. Its latest version is {latest}."
             ) from None
 
-    def register(self, folder: Path, run_id: str, experiment_id: str) -> ModelVersion:
-        """Upload a saved model as the run's one version."""
-        if (version := self._only_version(run_id, experiment_id)) is not None:
+    def register(
+        self, folder: Path, run_id: str, experiment_id: str, tags: Mapping[str, str] = {}
+    ) -> ModelVersion:
+        """Upload a saved model as the run's one version, or by its tags as the one it offers."""
+        name = "offered" if Tag.OFFERED in tags else "model"
+        if (version := self._only_version(run_id, experiment_id, name)) is not None:
             return version
-        logged = self.client.create_logged_model(experiment_id, "model", source_run_id=run_id)
+        logged = self.client.create_logged_model(experiment_id, name, source_run_id=run_id)
         self.client.log_model_artifacts(logged.model_id, str(folder))
         self.client.finalize_logged_model(logged.model_id, "READY")
         with self.lock():
@@ -73,19 +76,22 @@ class Registry:
                 self._create()
             # A `models:/` source would be looked up through MLflow's global tracking URI.
             version = self.client.create_model_version(
-                self.name, logged.artifact_location, run_id, model_id=logged.model_id
+                self.name, logged.artifact_location, run_id, dict(tags), model_id=logged.model_id
             )
-        return self._only_version(run_id, experiment_id) or version
+        return self._only_version(run_id, experiment_id, name) or version
 
-    def _only_version(self, run_id: str, experiment_id: str) -> ModelVersion | None:
+    def _only_version(self, run_id: str, experiment_id: str, name: str) -> ModelVersion | None:
         """The run's version, once the doubles that lost replies and kills leave are removed."""
         found = self.client.search_model_versions(f"run_id = '{run_id}'")
-        versions = sorted((v for v in found if v.name == self.name), key=lambda v: int(v.version))
+        ours = (v for v in found if v.name == self.name)
+        alike = (v for v in ours if (Tag.OFFERED in v.tags) == (name == "offered"))
+        versions = sorted(alike, key=lambda v: int(v.version))
         for double in versions[1:]:
             self.client.delete_model_version(self.name, str(double.version))
         where = f"source_run_id = '{run_id}'"
         for logged in self.client.search_logged_models([experiment_id], where):
-            if not (versions and versions[0].source == logged.artifact_location):
+            is_used = versions and versions[0].source == logged.artifact_location
+            if logged.name == name and not is_used:
                 self.client.delete_logged_model(logged.model_id)
         first = str(versions[0].version) if versions else None
         return None if first is None else self.client.get_model_version(self.name, first)
@@ -103,6 +109,9 @@ class Registry:
 
     def describe(self, version: ModelVersion, text: str, tags: Mapping[str, object]) -> None:
         self.client.update_model_version(self.name, str(version.version), text)
+        self.tag(version, tags)
+
+    def tag(self, version: ModelVersion, tags: Mapping[str, object]) -> None:
         for key, value in tags.items():
             if value is not None:
                 self._tag(version, key, value)
@@ -134,10 +143,10 @@ class Registry:
             self._unpin(each)
         return True
 
-    def restore(self, version: ModelVersion, replaced: ModelVersion) -> bool:
-        """Move `champion` back and pin it, unless the champion is no longer `replaced`."""
-        # Pinned first, so that no search can find it unpinned.
-        self._tag(version, Tag.PINNED, "true")
+    def restore(self, version: ModelVersion, replaced: ModelVersion, *, pins: bool) -> bool:
+        """Move `champion` back, unless the champion is no longer `replaced`."""
+        if pins:
+            self._tag(version, Tag.PINNED, "true")  # First, so that no search finds it unpinned.
         self._tag(version, Tag.EARLIER, self.earlier_champions(replaced)[1:])
         moved = self._move_champion(version, replaced)
         if moved:
@@ -150,6 +159,8 @@ class Registry:
         # Read at the last moment, since a gate takes seconds and the lock covers one machine.
         if _state(self.aliased(CHAMPION)) != _state(replaced):
             return False
+        if Tag.HEALTH in version.tags:  # It is from an earlier time as champion.
+            self.client.delete_model_version_tag(self.name, str(version.version), Tag.HEALTH)
         self.set_alias(CHAMPION, version)
         if (runner_up := self.aliased(CHALLENGER)) and runner_up.version == version.version:
             self.client.delete_registered_model_alias(self.name, CHALLENGER)

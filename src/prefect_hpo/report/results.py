@@ -71,6 +71,8 @@ class TuneResult(SearchResult):
     """What `tune` gives back.
 
     `cv_score` chose the winner, so it is optimistic; `holdout_score` is the honest figure.
+    `suspect` has what the checks found in the data, and `health` how the champion was doing.
+    If it `kept_recipe`, the version is the champion's recipe fitted anew, and not the winner.
     """
 
     metric: str
@@ -92,6 +94,10 @@ class TuneResult(SearchResult):
     promoted: bool = False
     reason: str = "`register` is off for this search."
     notes: list[str] = field(default_factory=list)
+    suspect: list[str] = field(default_factory=list)
+    health: dict[str, Any] | None = None
+    kept_recipe: bool = False
+    offered_version: int | None = None
     nested_score: float | None = None
     nested_scores: list[float] = field(default_factory=list)
     optimism: float | None = None

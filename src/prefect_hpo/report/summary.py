@@ -25,6 +25,7 @@ _STOPS = {
     "timeout": "time ran out",
     "patience": "the score stopped improving",
     "settled": "gains on earlier winners were within noise (`short_retunes: false` searches on)",
+    "held": "the data is suspect, so the search was not spent on it",
     "target": "the target was reached",
 }
 
@@ -65,7 +66,9 @@ def _of_function(result: results.MinimizeResult) -> Wording:
 
 @wording.register
 def _of_skip(result: results.SkippedResult) -> Wording:
-    return Wording(verdict=[("Decision", "skipped"), ("Why", result.reason)])
+    return Wording(
+        verdict=[("Decision", str(result.decision)), ("Why", result.reason), *_health(result)]
+    )
 
 
 @wording.register
@@ -97,13 +100,18 @@ def _of_table(result: results.TuneResult) -> Wording:
         commands.append(("Predict", f"prefect-hpo predict {name} TABLE"))
     if result.version is not None and not result.promoted:
         commands.append(("Promote anyway", f"prefect-hpo promote {name} {result.version}"))
+    if result.offered_version is not None:
+        commands.append(("Take the offer", f"prefect-hpo promote {name} {result.offered_version}"))
     return Wording(
         headline=_decision(result).capitalize() if result.decision else "Not registered",
         lead=result.reason,
         opening=[_trials(result)],
         winner=winner + _runners_up(result),
         verdict=_verdict(result),
-        notes=[("Note", note) for note in (*result.notes, result.defaults_note) if note],
+        notes=[
+            *_health(result),
+            *(("Note", note) for note in (*result.notes, result.defaults_note) if note),
+        ],
         commands=commands,
         scores=partial(_scores, result),
     )
@@ -209,6 +217,8 @@ def _runners_up(result: results.SearchResult) -> Rows:
 
 
 def _decision(result: results.TuneResult) -> str:
+    if result.decision == "rejected" and result.offered_version is not None:
+        return f"rejected: version {result.offered_version} is offered in its place"
     alias = "champion" if result.promoted else "challenger"
     return f"{result.decision}: version {result.version} is the {alias}"
 
@@ -228,6 +238,13 @@ def _verdict(result: results.TuneResult) -> Rows:
     if result.decision is not None:
         rows.append(("Decision", _decision(result)))
     return [*rows, ("Why" if result.decision else "Not registered", result.reason)]
+
+
+def _health(result: results.TuneResult) -> Rows:
+    health = result.health
+    return (
+        [("Before this run", health["reason"])] if health and health["state"] != "unknown" else []
+    )
 
 
 def _scores(result: results.TuneResult, holdout_rows: int) -> Table | None:

@@ -82,6 +82,10 @@ class Schedule(Settings):
         return self
 
 
+class CheckSchedule(Schedule):
+    retune: bool = Field(False, description="Start a retune when the champion is degraded")
+
+
 class SearchSettings(Settings):
     """What searches over tables and over plain functions have in common."""
 
@@ -166,6 +170,7 @@ class Study(SearchSettings):
     margin: float = Field(0.0, ge=0, description="The gain that `better` must clearly exceed")
     short_retunes: bool = Field(True, description="A retune stops once gains are within noise")
     schedule: Schedule | None = None
+    check: CheckSchedule | None = Field(None, description="When to check between retunes")
     nested: Any = Field(None, description="Outer folds of a nested cross-validation")
 
     kind = "table"
@@ -200,11 +205,8 @@ class Study(SearchSettings):
 
     @property
     def refits_all(self) -> bool:
-        """Whether the served fit has every row: by default with time, as the newest matter most."""
-        if self.refit is None:
-            # A larger fit may break a constraint that the scored one met.
-            return self.data.time is not None and not self.constraints
-        return self.refit == "all"
+        """Whether the served fit has the holdout's rows too."""
+        return self.refit != "scored"
 
     @model_validator(mode="after")
     def _check_splits(self) -> Self:

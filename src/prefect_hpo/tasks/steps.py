@@ -108,7 +108,7 @@ def run_tasks(search: Search, pool: Pool) -> list[Round]:
 
 
 @task(persist_result=False, task_run_name="refit")
-def refit(recipe: Recipe, after: object) -> Candidate:
+def refit(recipe: Recipe, after: object) -> object:
     """Turn the finished trials into a model."""
     return recipe.fit()
 

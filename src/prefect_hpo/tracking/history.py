@@ -19,8 +19,10 @@ from prefect_hpo.tracking.heartbeat import is_beating
 from prefect_hpo.tracking.journal import JOURNAL_NAME, Header, read_journal
 from prefect_hpo.tracking.trial_runs import as_tags
 
-_IN_FULL = f" and tags.`{Tag.STOPPED_BY}` != 'settled'"
+CUT_SHORT = ("settled", "held")
+_IN_FULL = "".join(f" and tags.`{Tag.STOPPED_BY}` != '{each}'" for each in CUT_SHORT)
 MOST_PARENTS = 100
+HEALTH_KIND = "health"
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def finished_runs(
 def recent_searches(client: MlflowClient, name: str, kind: str, most: int) -> list[PastSearch]:
     """The latest searches, newest first, always with a full one, which knows the most."""
     runs = finished_runs(client, name, kind, most)
-    if runs and all(run.data.tags.get(Tag.STOPPED_BY) == "settled" for run in runs):
+    if runs and all(run.data.tags.get(Tag.STOPPED_BY) in CUT_SHORT for run in runs):
         runs += finished_runs(client, name, kind, 1, _IN_FULL)
     return [search for run in runs if (search := read_search(client, run))]
 
@@ -72,16 +74,26 @@ def recent_attempts(client: MlflowClient, name: str, most: int) -> list[Run]:
     """A table study's searches and other attempts, newest first. Trials have no kind."""
     if (experiment := store.find_experiment(client, name)) is None:
         return []
-    where = f"tags.`{Tag.KIND}` != 'function' and tags.`{Tag.KIND}` != 'outcome'"
+    where = " and ".join(
+        f"tags.`{Tag.KIND}` != '{each}'" for each in ("function", "outcome", HEALTH_KIND)
+    )
     return list(client.search_runs([experiment.experiment_id], where, max_results=most))
 
 
 def record_attempt(
-    client: MlflowClient, name: str, title: str, status: str, tags: Mapping[str, object]
+    client: MlflowClient,
+    name: str,
+    title: str,
+    status: str,
+    tags: Mapping[str, object],
+    metrics: Mapping[str, float | None] = {},
 ) -> str:
     """A run without trials. History passes over it, since its kind is not `table`."""
     text = {tag.key: tag.value for tag in as_tags({Tag.KIND: "check", **tags})}
     run = client.create_run(store.ensure_experiment(client, name), tags=text, run_name=title)
+    for key, value in metrics.items():
+        if value is not None:
+            client.log_metric(run.info.run_id, key, value)
     client.set_terminated(run.info.run_id, status)
     return str(run.info.run_id)
 

@@ -42,6 +42,7 @@ class Header(BaseModel):
     `count_parameter` names the estimator's iteration count where that is the resource.
     `settings` has a digest of each. `started_in` is the flow run whose retry continues the search.
     `identity_is_sure` is false if the study's earlier identity columns could not be read.
+    `wear` adds up how much the table has changed since the last full search.
     """
 
     format: int = JOURNAL_FORMAT
@@ -68,6 +69,8 @@ class Header(BaseModel):
     settings: dict[str, str] = {}
     settling: int | None = None
     awaits_first: bool = False
+    is_held: bool = False
+    wear: float = 0.0
     started_in: str | None = None
     identity_is_sure: bool = True
 

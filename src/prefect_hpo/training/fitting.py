@@ -87,6 +87,12 @@ class TrainingRows:
         predictor.estimator.fit(self.x, self.y, **self._weighting(predictor.estimator))
         return Fit(predictor, params)
 
+    def train(
+        self, params: dict[str, Any], growth: Growth | None, budget: int, earlier: Fit | None
+    ) -> Fit:
+        """Fit whole, or else up to `budget` iterations."""
+        return self.fit(params) if growth is None else self.grow(params, growth, budget, earlier)
+
     def grow(self, params: dict[str, Any], growth: Growth, total: int, earlier: Fit | None) -> Fit:
         """Train up to `total` iterations. An `earlier` fit is continued in place."""
         fit = earlier or Fit(self.unfitted(params), params)

@@ -12,12 +12,14 @@ import pandas as pd
 from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.problem import Resource
 from prefect_hpo.core.space import Params
+from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.predictor import Predictor
 from prefect_hpo.data.scoring import Metric, Predictions
 from prefect_hpo.data.splits import Folds, Rows
 from prefect_hpo.study.local_code import carrying_local_modules
 from prefect_hpo.study.models import Model, ModelChoice
 from prefect_hpo.training.fitting import Fit, TrainingRows
+from prefect_hpo.training.model_recipe import ModelRecipe
 from prefect_hpo.training.resources import Growth
 
 MOST_CACHED_CELLS = 30_000_000
@@ -79,7 +81,7 @@ class TableWork(Work):
     ) -> tuple[Result, Fit]:
         """Trains on a `share` of a fold's training rows, and scores on its other rows."""
         training, encoded = self.encode(model, fold, share)
-        fit = self._train(training, params, budget, earlier)
+        fit = training.train(params, self.growth, budget, earlier)
         predictor, scored = fit.predictor, self.folds[fold][1]
         if self.metric.method_of(predictor) is None:
             training.add_probabilities(predictor)
@@ -88,17 +90,12 @@ class TableWork(Work):
         measures = self._measure(predictor, scored) if measured else {}
         return Result(loss, (loss,), curve=tuple(curve.items()), measures=measures), fit
 
-    def _train(
-        self, training: TrainingRows, params: dict[str, Any], budget: int, earlier: Fit | None
-    ) -> Fit:
-        if self.growth is None:
-            return training.fit(params)
-        return training.grow(params, self.growth, budget, earlier)
-
-    def _measure(self, predictor: Predictor, rows: Rows) -> dict[str, float]:
+    def _measure(
+        self, predictor: Predictor, rows: Rows, dataset: Dataset | None = None
+    ) -> dict[str, float]:
         if not self.measures:
             return {}
-        features = self.metric.dataset.features.iloc[rows[:BATCH_ROWS]]
+        features = (dataset or self.metric.dataset).features.iloc[rows[:BATCH_ROWS]]
         return {name: MEASURES[name](predictor, features) for name in self.measures}
 
     def encode(self, model: Model, fold: int, share: float) -> tuple[TrainingRows, Any]:
@@ -129,18 +126,29 @@ class TableWork(Work):
                 places[members] = np.arange(members.sum()) / members.sum()
         return np.sort(rows[np.argsort(places, kind="stable")[: max(count, (places == 0).sum())]])
 
+    def recipe(self, stages: Sequence[tuple[Params, int]]) -> ModelRecipe | None:
+        """A trial's schedule in a form that needs no search, if this way of training has one."""
+        model, _ = self.models.pick(stages[-1][0])
+        own = [
+            (self.models.pick(params)[1], budget if self.growth else 1) for params, budget in stages
+        ]
+        return ModelRecipe(model, self.growth, own if self.growth else own[-1:])
+
     def refit(
         self, stages: Sequence[tuple[Params, int]], rows: Rows
     ) -> tuple[bytes, dict[str, float]]:
         """The pickled predictor that a schedule gives on `rows`, and its measures."""
-        model, _ = self.models.pick(stages[-1][0])
-        training = TrainingRows(self.metric.dataset, model, rows)
-        fit = None
-        for params, budget in stages:
-            fit = self._train(training, self.models.pick(params)[1], budget, fit)
-        assert fit is not None
-        training.add_probabilities(fit.predictor)
-        return _pickled(fit.predictor), self._measure(fit.predictor, rows)
+        recipe = self.recipe(stages)
+        assert recipe is not None
+        return self.fit_recipe(recipe, rows)
+
+    def fit_recipe(
+        self, recipe: ModelRecipe, rows: Rows, dataset: Dataset | None = None
+    ) -> tuple[bytes, dict[str, float]]:
+        """As `refit`. A `dataset` has the same rows as the search's, with other columns."""
+        dataset = dataset or self.metric.dataset
+        predictor = recipe.fit(dataset, rows)
+        return _pickled(predictor), self._measure(predictor, rows, dataset)
 
     def fit_once(self, model: str, params: dict[str, Any]) -> bytes:
         """The pickled predictor that a plain fit gives on the search's rows, outside the space."""
@@ -155,7 +163,7 @@ class TableWork(Work):
         model, own = self.models.pick(params)
         rows = self._subsample(self.folds.split.search, REHEARSAL_ROWS)
         try:
-            fit = self._train(TrainingRows(self.metric.dataset, model, rows), own, 1, None)
+            fit = TrainingRows(self.metric.dataset, model, rows).train(own, self.growth, 1, None)
         except Exception:
             return None
         try:

@@ -1,38 +1,33 @@
 """The search for a table's best model, which is scored on a holdout and registered."""
 
-import io
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import asdict, replace
 from typing import Any, cast
 
-import numpy as np
 import pandas as pd
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 
-from prefect_hpo.core.errors import InputError, SearchError, unknown
+from prefect_hpo.core.errors import InputError, SearchError, SuspectTableError, unknown
 from prefect_hpo.core.space import Params
 from prefect_hpo.core.tags import Tag
-from prefect_hpo.data.prepared import PreparedTable, check_table, split_table
+from prefect_hpo.data.prepared import CheckedTable, PreparedTable, check_table, split_table
 from prefect_hpo.data.splits import Folds
 from prefect_hpo.engine.candidates import Registered, Registrar
-from prefect_hpo.engine.fingerprint import is_same_study
 from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.kind import Finished, Kind, Searched
-from prefect_hpo.engine.kinds.table_fit import BestTrial, DefaultsFit, TableFit
-from prefect_hpo.engine.kinds.table_plan import Posed, TablePlan, plan_table, pose_fits
+from prefect_hpo.engine.kinds.table_contest import BestTrial, Contest
+from prefect_hpo.engine.kinds.table_defaults import DefaultsFit
+from prefect_hpo.engine.kinds.table_plan import Posed, Reviewed, TablePlan, plan_table, pose_fits
+from prefect_hpo.engine.kinds.table_review import Review, review_table
+from prefect_hpo.engine.kinds.table_skip import remember_rows, too_little_change
 from prefect_hpo.hpo_strategies.catalog import method_of
 from prefect_hpo.registry.challenger import TableChallenger
-from prefect_hpo.registry.versions import Registry
 from prefect_hpo.report.results import TuneResult
 from prefect_hpo.report.review import review
 from prefect_hpo.study.schema import Study
 from prefect_hpo.tracking.history import schedule_tag
 from prefect_hpo.tracking.run_writer import RunWriter
-from prefect_hpo.tracking.store import read_artifact
+from prefect_hpo.tracking.store import unless_down
 from prefect_hpo.training.table_work import MEASURES
 from prefect_hpo.workers.pool import Pool
 
@@ -45,8 +40,6 @@ _LOGGED_SCORES = (
     *("cv_score", "holdout_score", "dummy_score", "default_score", "champion_score"),
     *("nested_score", "optimism"),
 )
-LEAST_CHANGE = 0.02
-ROWS_ARTIFACT = "row_hashes.npy"
 
 
 class TableKind(Kind):
@@ -56,22 +49,24 @@ class TableKind(Kind):
         for name in study.measures:
             if name not in MEASURES:
                 raise unknown("objective or constraint", name, MEASURES)
-        data = study.data
-        as_text = [*data.drop, *filter(None, [data.id, data.group])]
-        rows = inputs.rows(data.source, data.read, as_text)
-        checked = check_table(self.with_own_models(study), rows)
+        rows = inputs.table(study.data)
+        whole = check_table(self.with_own_models(study), rows)
         identity = inputs.once("identity", inputs.earlier_identity)
         if not identity["is_sure"]:
-            checked = replace(checked, notes=[*checked.notes, UNREAD_NOTE])
-        outer_fold, cuts = inputs.saved.get("outer_fold"), inputs.saved.get("folds")
+            whole = replace(whole, notes=[*whole.notes, UNREAD_NOTE])
+        settings = inputs.fingerprint(study)
         with study.code.running():
-            table = split_table(checked, identity["columns"], outer_fold, cuts)
+            found = Review.from_plain(
+                inputs.once("review", lambda: _review(whole, rows, inputs, settings).as_plain())
+            )
+            checked, wide = found.applied_to(whole)
+            table = _split(checked, identity["columns"], inputs, found)
         if not table.folds.can_repeat:
             inputs.once("folds", lambda: list(table.folds))
-        posed = self.pose(study, table)
+        posed, reviewed = self.pose(study, table), Reviewed(table, whole, wide, found)
         is_warm = study.warm_start and not method_of(study.strategy).bounded
         history = inputs.champion_first() if is_warm else []
-        plan = plan_table(study, table, posed, inputs.fingerprint(study), history)
+        plan = plan_table(study, reviewed, posed, settings, history, is_forced=inputs.is_forced)
         return replace(plan, record={**plan.record, "identity_is_sure": identity["is_sure"]})
 
     def with_own_models(self, study: Study) -> Study:
@@ -116,25 +111,32 @@ class TableKind(Kind):
         model = plan.work.models.pick(best.params)[0]
         params = plan.work.own_params(best.params, plan.problem.resource.high)
         defaults = DefaultsFit(table, pool, model, params, max(t.ended for t in ledger.closed))
-        challenger, fields = None, {}
+        challenger, fields, notes = None, {}, [*table.notes]
         if len(table.folds.split.holdout):
             if plan.problem.workers > 1:
                 defaults.start()
-            candidate = steps.refit(BestTrial(table, pool, ledger), last_step)
+            winner = steps.refit(BestTrial(plan, pool, ledger), last_step)
             with plan.study.code.running():
-                last_step = challenger = cast(TableChallenger, steps.score_holdout(candidate))
-            best, fields = candidate.trial, _holdout_fields(challenger)
+                last_step = challenger = cast(Contest, steps.score_holdout(winner))
+            best, fields = winner.trial, _holdout_fields(challenger)
             if plan.registers:
-                if plan.study.refits_all:
-                    on_every_row = BestTrial(table, pool, ledger, cast(TableFit, candidate))
-                    candidate = steps.refit(on_every_row, challenger)
+                version = (
+                    steps.refit(challenger, challenger)
+                    if plan.study.refits_all
+                    else challenger.fit()
+                )
+                notes += filter(None, [version.note])
                 defaults.start()  # A lone worker is idle from here on.
                 assert searched.fresh is not None
                 folder = searched.folder.model
                 registrar = Registrar(plan.study, searched.writer, searched.fresh, folder)
                 with plan.study.code.running():
-                    last_step = registered = steps.register(registrar, candidate, challenger)
+                    last_step = registered = steps.register(registrar, version, challenger)
+                    if offer := challenger.offer():
+                        fields["offered_version"] = number = registrar.offer(offer, registered)
+                        notes.append(f"Version {number} is offered too. {offer.reason}")
                 fields |= _registry_fields(plan.study, registered)
+                fields["kept_recipe"] = challenger.keeps_recipe
         searched.writer.catch_up()
         result = TuneResult(
             **searched.result_fields(best),
@@ -144,7 +146,9 @@ class TableKind(Kind):
             rows=len(table.dataset),
             best_model=plan.work.models.pick(best.params)[0].name,
             cv_score=-(ledger.result_of(best).loss or 0.0),
-            notes=table.notes,
+            notes=notes,
+            suspect=plan.review.findings,
+            health=asdict(plan.review.health) if plan.review.health else None,
         )
         result.add_nested(plan.inputs.get("nested_scores", ()))
         if challenger is not None:
@@ -155,6 +159,30 @@ class TableKind(Kind):
 
     def add_to(self, result: TuneResult, plan: TablePlan, searched: Searched) -> None:
         """Add what only this way of training finds."""
+
+
+def _review(
+    table: CheckedTable, source: pd.DataFrame, inputs: Inputs, settings: Mapping[str, str]
+) -> Review:
+    """In an outage there is none, and the gate checks the table."""
+    if not table.study.registers:
+        return Review()
+    return unless_down(
+        inputs.client(), lambda: review_table(table, source, inputs.shelf, settings), Review()
+    )
+
+
+def _split(
+    table: CheckedTable, identity: list[str], inputs: Inputs, found: Review
+) -> PreparedTable:
+    try:
+        return split_table(
+            table, identity, inputs.saved.get("outer_fold"), inputs.saved.get("folds")
+        )
+    except InputError:
+        if found.doubt and found.champion:
+            raise SuspectTableError(found.doubt, found.findings) from None
+        raise
 
 
 def _why_unsaveable(pool: Pool, params: Params, limit: float) -> str | None:
@@ -190,39 +218,6 @@ def _log(result: TuneResult, plan: TablePlan, writer: RunWriter) -> None:
     low, high = result.holdout_interval or (None, None)
     scores = {name: getattr(result, name) for name in _LOGGED_SCORES}
     tags = {Tag.DECISION: result.decision, Tag.REASON: result.reason, Tag.VERSION: result.version}
+    tags |= {Tag.SUSPECT: "true"} if result.suspect else {}
     scores |= {"holdout_low": low, "holdout_high": high}
     writer.annotate(scores, tags=tags | schedule_tag(plan.study))
-
-
-def remember_rows(client: MlflowClient, run_id: str, row_hashes: Any) -> None:
-    """Log a hash of each row with the search, for the next run to compare its own with."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, ROWS_ARTIFACT)
-        np.save(path, row_hashes)
-        client.log_artifact(run_id, str(path))
-
-
-def count_changed(now: Any, then: Any) -> int:
-    """Rows added or rows removed, whichever is more. A changed row is one of each."""
-    surplus = pd.Series(now).value_counts().sub(pd.Series(then).value_counts(), fill_value=0)
-    return int(max(surplus[surplus > 0].sum(), -surplus[surplus < 0].sum()))
-
-
-def too_little_change(plan: TablePlan, inputs: Inputs) -> str | None:
-    """The reason to skip, if the study is as it was and nearly all its rows are too."""
-    client, last = inputs.client(), next(iter(inputs.history), None)
-    if last is None or not is_same_study(last.header, plan.fingerprint):
-        return None
-    if plan.registers and Registry(client, plan.study.name).model() is None:
-        return None  # Someone deleted what the last search made.
-    try:
-        then = np.load(io.BytesIO(read_artifact(client, last.run.info.run_id, ROWS_ARTIFACT)))
-    except (MlflowException, OSError):
-        return None
-    changed, rows = count_changed(plan.table.row_hashes, then), len(plan.table.rows)
-    if changed >= LEAST_CHANGE * rows:
-        return None
-    return (
-        f"The study is unchanged, and {changed:,} of {rows:,} rows are new, changed or gone since "
-        f"the last search, which is under {LEAST_CHANGE:.0%}."
-    )

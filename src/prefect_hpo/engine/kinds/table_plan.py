@@ -8,10 +8,11 @@ from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Params
 from prefect_hpo.data.identity import fingerprint
-from prefect_hpo.data.prepared import PreparedTable
+from prefect_hpo.data.prepared import CheckedTable, PreparedTable
 from prefect_hpo.engine.fingerprint import COLUMNS, FOLDS, digest
+from prefect_hpo.engine.kinds.table_review import Review
 from prefect_hpo.engine.plan import Plan, stopping_rules
-from prefect_hpo.engine.warm_start import WarmStart, for_models, settling_trials
+from prefect_hpo.engine.warm_start import WarmStart, for_models, settling_trials, wear_after
 from prefect_hpo.hpo_strategies.catalog import checked_spec, method_of, needs_of
 from prefect_hpo.study.models import ModelChoice, with_space
 from prefect_hpo.study.schema import Study
@@ -31,11 +32,27 @@ _STRUCTURAL_RANGES = ("max_bins", "n_components")
 
 @dataclass(frozen=True, kw_only=True)
 class TablePlan(Plan):
-    """A plan with its table."""
+    """A plan with its table. That is the `whole` one less what its `review` left out.
+
+    The `wide` table has the same rows, and the withheld columns too.
+    """
 
     study: Study
     work: TableWork
     table: PreparedTable
+    whole: CheckedTable
+    wide: CheckedTable
+    review: Review
+
+
+@dataclass(frozen=True)
+class Reviewed:
+    """A table after its review, as in `TablePlan`."""
+
+    table: PreparedTable
+    whole: CheckedTable
+    wide: CheckedTable
+    review: Review
 
 
 @dataclass(frozen=True)
@@ -77,23 +94,33 @@ def pose_fits(study: Study, table: PreparedTable) -> Posed:
 
 def plan_table(
     study: Study,
-    table: PreparedTable,
+    reviewed: Reviewed,
     posed: Posed,
     settings: Mapping[str, str],
     history: Sequence[PastSearch],
+    *,
+    is_forced: bool = False,
 ) -> TablePlan:
     """The plan, which tries the user's starts, then earlier winners, then each preset's defaults.
 
     `settings` has the digests of the study's settings, and `history` the searches to start from.
     """
+    table, review = reviewed.table, reviewed.review
     dataset, hashes, models = table.dataset, table.row_hashes, posed.work.models
     digests = {
         **settings,
-        COLUMNS: digest(sorted(dataset.schema)),
+        COLUMNS: digest(sorted(reviewed.wide.dataset.schema)),
         FOLDS: digest([fingerprint(hashes[scored]) for _, scored in table.folds]),
     }
     trials, limits = stopping_rules(study, -1, posed.usual_trials)
-    settling = settling_trials(study, digests, len(dataset), history)
+    is_held = bool(review.findings) and review.champion is not None
+    wear = wear_after(history, review.news.share)
+    is_due = is_forced or review.shows_drift or wear > 1
+    settling = (
+        None if is_due and not is_held else settling_trials(study, digests, len(dataset), history)
+    )
+    # Scores on suspect data would mislead.
+    history = [search for at, search in enumerate(history) if not (at and search.header.is_held)]
     problem = replace(posed.problem, trials=trials, starts=_own_starts(study, posed.work))
     warm = WarmStart(models.space, partial(for_models, models))
     problem = warm.applied_to(problem, history, is_short=bool(settling))
@@ -101,11 +128,11 @@ def plan_table(
     defaults = () if settling else _default_starts(study, models)
     # A second worker's first trial is chosen to be quick, and may be far worse.
     awaits_first = bool(needs_of(study.strategy).races and defaults and not problem.starts)
-    limits = replace(limits, settling=settling, awaits_first=awaits_first)
+    limits = replace(limits, settling=settling, awaits_first=awaits_first, is_held=is_held)
     are_presets = all(model.preset for model in table.models.models.values())
     return TablePlan(
         study=study,
-        table=table,
+        **vars(reviewed),
         problem=replace(problem, starts=(*problem.starts, *defaults)),
         work=posed.work,
         # A preset never hangs, so a slow first trial is worth waiting for.
@@ -122,7 +149,11 @@ def plan_table(
             fingerprint=fingerprint(hashes),
             identity_columns=table.identity_columns,
         ),
-        record={"models": list(models.models), "count_parameter": posed.work.count_parameter},
+        record={
+            "models": list(models.models),
+            "count_parameter": posed.work.count_parameter,
+            "wear": wear,
+        },
         registers=study.registers,
         # Threads gain little on a small table, and on a busy machine lose many times that.
         threads=int(are_presets and dataset.features.size < LEAST_THREADED_CELLS),

@@ -129,6 +129,9 @@ class DescentWork(TableWork):
             state = learner.advance(state, params, min(block, params[STEPS] - done))
         return state
 
+    def recipe(self, stages: Sequence[tuple[Params, int]]) -> None:
+        """A descent has none, since it needs the search's own settings and folds."""
+
     def refit(
         self, stages: Sequence[tuple[Params, int]], rows: Rows
     ) -> tuple[bytes, dict[str, float]]:

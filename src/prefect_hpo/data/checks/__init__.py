@@ -1,0 +1,1 @@
+"""Asks whether a table is sound, by what its study has seen before."""

@@ -1,0 +1,45 @@
+"""What a check can find, and how it names rows for people."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from prefect_hpo.data.dataset import Dataset
+from prefect_hpo.data.splits import Rows
+
+Sign = Literal["labels", "units", "column", "missing_column", "leak", "lost_rows", "repeats"]
+# These are wrong however long they last, so only a person can accept them.
+NEVER_REAL: tuple[Sign, ...] = ("units", "leak", "repeats")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A sign of an accident. `rows` are positions in the table, or empty for all of it."""
+
+    sign: Sign
+    column: str | None
+    evidence: str
+    rows: Rows = field(default_factory=lambda: np.arange(0))
+
+    def in_words(self, dataset: Dataset, numbers: Rows) -> str:
+        """The evidence, led by its rows. `numbers` has each row's number in the source."""
+        if not len(self.rows):
+            return f"{self.evidence[0].upper()}{self.evidence[1:]}."
+        named = numbers[self.rows]
+        count, first, last = len(named), named.min(), named.max()
+        where = f"{count:,} rows between row {first:,} and row {last:,}"
+        if last - first + 1 == count:
+            where = f"rows {first:,} to {last:,}" if count > 1 else f"row {first:,}"
+        if dataset.times is not None:
+            times = dataset.times[self.rows]
+            ends = dict.fromkeys(_moment(each, dataset) for each in (times.min(), times.max()))
+            where += f" ({' to '.join(ends)})"
+        return f"In {where}, {self.evidence}."
+
+
+def _moment(time: float, dataset: Dataset) -> str:
+    if not dataset.dated:
+        return f"time {time:.12g}"
+    return f"{pd.Timestamp(time, unit='s'):%Y-%m-%d %H:%M}".removesuffix(" 00:00")

@@ -1,0 +1,161 @@
+"""Decides what a table's signs amount to: an accident, its repair, or change that has lasted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from prefect_hpo.data.checks.baseline import Baseline
+from prefect_hpo.data.checks.column_signs import unusable_columns
+from prefect_hpo.data.checks.examining import (
+    LEAST_SOUND_ROWS,
+    MOST_GUESSED_ROWS,
+    examine,
+    examine_first,
+)
+from prefect_hpo.data.checks.findings import NEVER_REAL, Finding
+from prefect_hpo.data.checks.probe import Probe, agreement, order_of, squared_errors, truth_of
+from prefect_hpo.data.checks.profile import MOST_ROWS
+from prefect_hpo.data.columns import find_column
+from prefect_hpo.data.known_rows import Changes, Mask, is_among, surplus
+from prefect_hpo.data.prepared import CheckedTable
+from prefect_hpo.data.splits import Rows, thinned
+
+LEAST_LATER_ROWS = 20
+ENOUGH_LATER_ROWS = 200
+LEAST_KEPT_AGREEMENT = 0.8
+MOST_ERROR_RATIO = 1.1
+
+Lazy = Callable[[], Baseline | None]
+
+
+def _no_rows() -> Rows:
+    return np.arange(0)
+
+
+@dataclass(frozen=True)
+class Soundness:
+    """The checks' answer. The table is suspect if there are `findings`.
+
+    `outlasted` are findings that proved to be real change. `left_out` are rows of an accident
+    that has ended. `unjudged` rows came after a hold, and are too few to say which it was.
+    """
+
+    findings: list[Finding] = field(default_factory=list)
+    outlasted: list[Finding] = field(default_factory=list)
+    left_out: Rows = field(default_factory=_no_rows)
+    unjudged: Rows = field(default_factory=_no_rows)
+
+
+def assess(table: CheckedTable, champion: Baseline | None, held: Lazy, previous: Lazy) -> Soundness:
+    """Whether a table is sound, by the champion's.
+
+    `held` is a later version that was doubted, and `previous` the champion before this one.
+    """
+    rows, left_out = order_of(table.dataset), _no_rows()
+    if champion is None:
+        champion = _sound_part(table, held())
+    elif len(champion.suspect) and _has_columns(table, champion):
+        is_left_out = _still_suspect(table, rows, champion) & _unknown(table, rows, champion)
+        rows, left_out = rows[~is_left_out], rows[is_left_out]
+    findings = _findings(table, rows, champion)
+    if not findings or (champion and _is_repair(table, rows, findings, champion, previous)):
+        return Soundness(left_out=left_out)
+    suspect, doubted = Soundness(findings, left_out=left_out), held()
+    if champion is None or doubted is None or not _has_columns(table, doubted):
+        return suspect
+    is_suspect = _still_suspect(table, rows, doubted)
+    is_later = _unknown(table, rows, doubted) & ~is_suspect
+    first, later = rows[is_suspect], rows[is_later]
+    if len(later) < max(LEAST_LATER_ROWS, min(len(first) / 2, ENOUGH_LATER_ROWS)):
+        return replace(suspect, unjudged=later)
+    if len(first) and not _findings(table, rows[~is_suspect], champion):
+        return replace(suspect, findings=[], left_out=np.concatenate([left_out, first]))
+    if _has_lasted(table, findings, first, later, champion, doubted):
+        return Soundness(outlasted=findings, left_out=left_out)
+    return suspect
+
+
+def _findings(table: CheckedTable, rows: Rows, then: Baseline | None) -> list[Finding]:
+    if then is None:
+        return examine_first(table.dataset, rows)
+    dropped = table.study.data.drop
+    needed = {name: each for name, each in then.inputs.items() if not find_column(name, dropped)}
+    if unusable := unusable_columns(table.rows, needed, then.profile):
+        return unusable
+    if not _has_columns(table, then):
+        return examine_first(table.dataset, rows)
+    return examine(table.dataset, rows, table.known_rows(then.known.columns)[rows], then)
+
+
+def _has_columns(table: CheckedTable, then: Baseline) -> bool:
+    return all(find_column(name, table.rows.columns) for name in then.known.columns)
+
+
+def _unknown(table: CheckedTable, rows: Rows, then: Baseline) -> Mask:
+    return Changes.between(then.known, table.known_rows(then.known.columns)[rows]).changed
+
+
+def _still_suspect(table: CheckedTable, rows: Rows, then: Baseline) -> Mask:
+    """The rows that a version doubted. Of equal rows, it doubted the last."""
+    hashes = table.known_rows(then.known.columns).labelled
+    assert hashes is not None
+    return ~surplus(hashes[rows][::-1], then.suspect)[::-1]
+
+
+def _sound_part(table: CheckedTable, held: Baseline | None) -> Baseline | None:
+    """A held first version less its suspect rows, as a yardstick for as long as those remain."""
+    if held is None or held.known.labelled is None or not _has_columns(table, held):
+        return None
+    if not _still_suspect(table, np.arange(len(table.rows)), held).any():
+        return None
+    known = held.known[~is_among(held.known.labelled, held.suspect)]
+    return Baseline(held.version, held.inputs, known, held.suspect[:0], lambda rows: None)
+
+
+def _is_repair(
+    table: CheckedTable, rows: Rows, findings: list[Finding], champion: Baseline, previous: Lazy
+) -> bool:
+    """Whether the champion's own table was the odd one, and this one is as before it."""
+    has_shrunk = any(each.sign == "lost_rows" and each.column is None for each in findings)
+    if has_shrunk or not _has_columns(table, champion):
+        return False
+    changes = Changes.between(champion.known, table.known_rows(champion.known.columns)[rows])
+    if changes.only_moves_on:
+        return False  # Among more rows, an accident would only be harder to see.
+    before = previous()
+    return before is not None and before.profile is not None and not _findings(table, rows, before)
+
+
+def _has_lasted(
+    table: CheckedTable,
+    findings: list[Finding],
+    first: Rows,
+    later: Rows,
+    champion: Baseline,
+    doubted: Baseline,
+) -> bool:
+    """Whether the break is the one that was doubted, and its `first` rows predict the `later`."""
+    signs, data = {each.sign for each in findings}, table.dataset
+    if signs & {*NEVER_REAL} or signs - {"labels", *doubted.signs}:
+        return False
+    later = thinned(later, MOST_GUESSED_ROWS)
+    truth, old = truth_of(data, later), champion.guess(later)
+    learners = [doubted.guess(later)]
+    if len(first) >= LEAST_SOUND_ROWS / 2:
+        learners.append(Probe(data, thinned(first, MOST_ROWS)).guess(later))
+    guesses = [each for each in learners if each is not None]
+    if not guesses:
+        return False
+    agreements = [agreement(each, truth) for each in guesses]
+    if old is not None:
+        # A few rows teach little, but a rule that has only moved or turned round is known already.
+        agreements.append(abs(agreement(old, truth)))
+        error = min(squared_errors(each, truth).mean() for each in guesses)
+        if error > MOST_ERROR_RATIO * squared_errors(old, truth).mean():
+            return False
+    usual = champion.fit.worst_agreement if champion.fit else 1.0
+    if profile := champion.profile or doubted.profile:
+        usual = min(usual, max(profile.agreement, usual / 2))
+    noise = 1 / np.sqrt(len(later))
+    return bool(max(agreements) > max(LEAST_KEPT_AGREEMENT * usual - noise, 2 * noise))

@@ -1,0 +1,258 @@
+"""How the served champion does on rows that came after it, by its own record."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import get_scorer_names
+
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.data.checks.column_signs import LEAST_ROWS, drifted_columns, unusable_columns
+from prefect_hpo.data.columns import as_text, conform, find_column
+from prefect_hpo.data.dataset import Dataset, Target, has_label, read_times, read_weights
+from prefect_hpo.data.identity import hash_rows, identities
+from prefect_hpo.data.known_rows import KnownRows, is_among
+from prefect_hpo.data.scoring import Metric, Predictions
+from prefect_hpo.data.splits import thinned
+from prefect_hpo.registry.bootstrap import Bootstrap, independent_units
+from prefect_hpo.registry.stored import StoredVersion
+from prefect_hpo.registry.table_record import ScoreRecord
+
+State = Literal["sound", "degraded", "cannot_serve", "unknown"]
+DEGRADED_STATES = ("degraded", "cannot_serve")
+MOST_ROWS = 10_000
+MOST_HASHED_ROWS = 100_000
+STANDARD_ERRORS = 3.0
+LEAST_FALL = 0.1
+LEAST_LEAD = 0.05
+# A champion is checked time and again, so a lead must be surer than in one comparison.
+CLEAR_LEAD = 0.999
+
+
+@dataclass(frozen=True)
+class Health:
+    """A version's `score` on so many new labelled `rows`, its `record`, and the `floor` of that.
+
+    `drift` describes the inputs that have moved in the `unlabelled` rows.
+    """
+
+    version: int
+    state: State
+    reason: str
+    metric: str | None = None
+    score: float | None = None
+    record: float | None = None
+    floor: float | None = None
+    rows: int = 0
+    unlabelled: int = 0
+    drift: list[str] = field(default_factory=list)
+
+    @property
+    def degraded(self) -> bool:
+        return self.state in DEGRADED_STATES
+
+
+@dataclass(frozen=True)
+class _Scored:
+    predictions: Predictions
+    score: float
+    record: ScoreRecord
+
+    @property
+    def scale(self) -> float:
+        """What there is to lose: the lead over a dummy, or the way to a perfect score if less."""
+        score = self.record.score
+        short_of_perfect = -score if score <= 0 else 1 - score if score <= 1 else math.inf
+        return min(abs(score - self.record.dummy), short_of_perfect)
+
+    @property
+    def floor(self) -> float:
+        record, rows = self.record, len(self.predictions.rows)
+        # A holdout without a single error says no more than that they are rare.
+        error = max(record.error, abs(record.score - record.dummy) / record.rows)
+        noise = STANDARD_ERRORS * error * math.sqrt(1 + record.rows / rows)
+        return record.score - max(noise, LEAST_FALL * self.scale)
+
+
+def check_health(version: StoredVersion, table: pd.DataFrame, scorer: Any = None) -> Health:
+    """A version's health on a table's new rows. `scorer` is the study's own, if it has one."""
+    number, profile = version.version, version.table.record.profile if version.table else None
+    if unusable := unusable_columns(table, version.inputs, profile):
+        return cannot_serve(number, " and ".join(each.evidence for each in unusable))
+    labelled, unlabelled = _by_label(version, _new_rows(version, table))
+    try:
+        scored = _score(version, labelled, scorer)
+        features = version.conform(unlabelled.tail(MOST_ROWS), version.inputs)
+    except InputError:
+        raise
+    except Exception as error:
+        return cannot_serve(number, f"it fails on the new rows ({type(error).__name__})")
+    drift = list(drifted_columns(features, profile)) if profile else []
+    state: State = "degraded" if drift else "unknown"
+    facts, figures = [], {}
+    if scored is not None:
+        record, has_fallen = scored.record, scored.score < scored.floor
+        state = "degraded" if has_fallen or drift else "sound"
+        beside = "clearly below" if has_fallen else "against"
+        facts.append(
+            f"Version {number} scores {scored.score:.4g} by {record.metric} on {len(labelled):,} "
+            f"new rows, {beside} its record of {record.score:.4g}."
+        )
+        figures = {"metric": record.metric, "score": scored.score, "record": record.score}
+        figures["floor"] = scored.floor
+    elif not drift:
+        facts.append(f"{len(labelled):,} new labelled rows are too few to score version {number}.")
+    if drift:
+        facts.append(f"In {len(features):,} new rows without a label, {', and '.join(drift)}.")
+    elif profile and len(features) >= LEAST_ROWS:
+        state = "sound" if state == "unknown" else state
+        facts.append(f"The inputs of {len(features):,} new rows without a label are as usual.")
+    counts: dict[str, Any] = {"rows": len(labelled), "unlabelled": len(features), **figures}
+    return Health(number, state, " ".join(facts), drift=drift, **counts)
+
+
+def cannot_serve(version: int, cause: str) -> Health:
+    reason = f"The champion, version {version}, can no longer serve: {cause}."
+    return Health(version, "cannot_serve", reason)
+
+
+def lead_of_previous(
+    champion: StoredVersion, previous: StoredVersion, table: pd.DataFrame, scorer: Any = None
+) -> str | None:
+    """How the champion before clearly beats this one on rows new to both, if it does.
+
+    It must also live up to its own record, which it cannot where the labels are broken.
+    """
+    jobs = [
+        (v.served.lineage.record.target, str(v.served.predictor.labels))
+        for v in (champion, previous)
+    ]
+    if jobs[0] != jobs[1] or unusable_columns(table, previous.inputs, None):
+        return None
+    with suppress(Exception):  # An earlier version that fails is no candidate.
+        rows, _ = _by_label(champion, _new_rows(previous, _new_rows(champion, table)))
+        ours, own = _score(champion, rows, scorer), _score(previous, rows, scorer)
+        if ours is None or own is None or own.score < own.floor:
+            return None
+        metric, everyone = ours.predictions.metric, ours.predictions.rows
+        data = metric.dataset
+        predictor = previous.served.predictor
+        theirs = metric.predictions(
+            predictor, everyone, predictor.encode(own.predictions.metric.dataset.features)
+        )
+        if theirs.score() - ours.score <= LEAST_LEAD * ours.scale:
+            return None
+        bootstrap = Bootstrap(
+            independent_units(data, everyone if data.groups is None else data.groups, everyone)
+        )
+        lead = bootstrap.estimate(theirs) - bootstrap.estimate(ours.predictions)
+        if lead.value > lead.error(CLEAR_LEAD):
+            return (
+                f"On {len(rows):,} new rows, version {previous.version} scores "
+                f"{theirs.score():.4g} by {metric.name}, and version {champion.version} only "
+                f"{ours.score:.4g}."
+            )
+    return None
+
+
+def _column(table: pd.DataFrame, name: str | None) -> pd.Series | None:
+    found = name and find_column(name, table.columns)
+    return table[found] if found else None
+
+
+def _new_rows(version: StoredVersion, table: pd.DataFrame) -> pd.DataFrame:
+    """The rows that a version has not trained on, nor left out, with the newest last."""
+    record, known = version.served.lineage.record, version.known
+    if (column := _column(table, record.time)) is not None and record.trained_until is not None:
+        times = read_times(column)[0]
+        later = np.flatnonzero(times > record.trained_until)
+        table = table.iloc[later[np.argsort(times[later], kind="stable")]]
+    elif all(find_column(name, table.columns) for name in known.columns):
+        # New rows are most often last, but may be anywhere.
+        places = np.arange(len(table))
+        table = table.iloc[np.union1d(thinned(places, MOST_HASHED_ROWS), places[-MOST_ROWS:])]
+        is_new = ~is_among(identities(table, known.columns), known.features)
+        table = table[is_new]
+    labels = _column(table, record.target)
+    if version.table and len(version.table.suspect) and labels is not None and len(table):
+        table = table.tail(MOST_HASHED_ROWS)
+        features, labels = (
+            identities(table, known.columns),
+            hash_rows(labels.tail(len(table)).to_frame()),
+        )
+        hashes: Any = KnownRows.of(known.columns, features, labels).labelled
+        table = table[~is_among(hashes, version.table.suspect)]
+    return table
+
+
+def _by_label(version: StoredVersion, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    labels = _column(table, version.served.lineage.record.target)
+    labelled = np.zeros(len(table), bool) if labels is None else has_label(labels)
+    return table[labelled].tail(MOST_ROWS), table[~labelled]
+
+
+def _score(version: StoredVersion, rows: pd.DataFrame, scorer: Any) -> _Scored | None:
+    """The score by the first metric on record that these rows allow."""
+    if len(rows) < LEAST_ROWS:
+        return None
+    data, everyone = _dataset(version, rows), np.arange(len(rows))
+    predictor = version.served.predictor
+    encoded = predictor.encode(data.features)
+    predictor.respond("predict", encoded[:1])
+    for record, metric in _metrics(version, data, scorer):
+        predictions = metric.predictions(predictor, everyone, encoded)
+        with suppress(ValueError):  # The rows may lack a class that it needs.
+            if math.isfinite(score := predictions.score()):
+                return _Scored(predictions, score, record)
+    return None
+
+
+def _metrics(
+    version: StoredVersion, data: Dataset, scorer: Any
+) -> Iterator[tuple[ScoreRecord, Metric]]:
+    own = None if scorer is None else Metric(scorer, data)
+    for record in version.scores:
+        if own is not None and own.name == record.metric:
+            yield record, own
+        elif record.metric in get_scorer_names():
+            yield record, Metric(record.metric, data)
+
+
+def _dataset(version: StoredVersion, rows: pd.DataFrame) -> Dataset:
+    """Labelled rows in the terms of a version, whichever classes they happen to have."""
+    record, labels = version.served.lineage.record, version.served.predictor.labels
+    roles = version.table.record.data if version.table else {}
+    column: Any = _column(rows, record.target)
+    if labels is None:
+        try:
+            values = conform(rows, {record.target: {"kind": "number"}}).iloc[:, 0].to_numpy()
+        except ValueError as error:
+            raise InputError(f"{error} The champion predicts numbers.") from None
+        target = Target(record.target, "regression", values)
+    else:
+        # Hashes agree however a file spells a class, as 1, 1.0 or true.
+        codes = pd.Index(hash_rows(pd.DataFrame(labels))).get_indexer(hash_rows(column.to_frame()))
+        if (codes < 0).any():
+            raise InputError(
+                f"{record.target!r} has the class {as_text(column[codes < 0]).iloc[0]!r}, which "
+                "the champion does not know. Correct the labels, or retune and promote."
+            )
+        names = [str(each) for each in labels.tolist()]
+        positive = names.index(str(roles["positive"])) if roles.get("positive") is not None else 1
+        task: Any = record.task
+        target = Target(record.target, task, codes, labels, positive)
+    weights, groups, times = (
+        _column(rows, n) for n in (roles.get("weight"), record.group, record.time)
+    )
+    return Dataset(
+        version.conform(rows, version.inputs),
+        version.inputs,
+        target,
+        None if weights is None else read_weights(weights),
+        None if groups is None else hash_rows(groups.to_frame()),
+        None if times is None else read_times(times)[0],
+    )
