@@ -125,6 +125,7 @@ def summary(entry, arguments):
         "cold loss": cold.loss.mean(),
         "retuned, % above": 100 * (ours.loss.mean() / cold.loss.mean() - 1),
         "never retuned, % above": 100 * (ours.never.mean() / cold.loss.mean() - 1),
+        "standard error of the difference": 100 * (ours.loss - ours.never).sem() / cold.loss.mean(),
         # The first search has no history, so it is a cold one on both sides.
         "search time, %": 100 * ours.seconds[1:].sum() / cold.seconds[1:].sum(),
         "trials": ours.trials[1:].mean(),

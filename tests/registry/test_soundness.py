@@ -111,6 +111,12 @@ def test_a_lasting_shift_is_accepted_at_the_second_retune(time, shift):
     assert served_error(state, future) < 0.85 * served_error(crowned(time), future)
 
 
+def test_a_few_wild_values_are_left_out_without_a_hold():
+    state = crowned().after(changed(demand(1), lambda a: -9999.0, -3, name="a"))
+    assert (state.verdict.promotes, len(state.review.left_out)) == (True, 3)
+    assert served_error(state, demand(4)) < 1.1 * NOISE
+
+
 def test_a_few_rows_a_night_add_up_to_a_verdict():
     state, decisions = crowned("hour"), []
     for rows in range(FIRST + 60, FIRST + 101, 10):

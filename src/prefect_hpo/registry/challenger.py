@@ -73,15 +73,18 @@ def score_challenger(
     dummy_score = max(float(shuffled.mean()), constant_score)
     if dummy_score > constant_score:
         dummy_fold_scores = [dummy_score] * len(fold_scores)
-    # A small holdout is rarely sure by itself. It is enough where the folds plainly agree.
-    if _folds_agree(np.subtract(fold_scores, dummy_fold_scores)):
-        beats = _luck(holdout.value, shuffled) < LUCK_WITH_FOLDS
-    else:
-        beats = _luck(holdout.value, shuffled) < LUCK_ALONE and not has_few_units
+    # A small holdout is rarely sure by itself. It is enough where the folds agree.
+    fold_gains = np.subtract(fold_scores, dummy_fold_scores)
+    luck, luck_of_folds = _luck(holdout.value, shuffled), _luck_of_mean(fold_gains)
+    beats = luck < LUCK_WITH_FOLDS and luck * luck_of_folds < LUCK_ALONE
+    beats &= luck_of_folds < LUCK_OF_FOLDS or not has_few_units
     if beats and constant is not None:
         ours = bootstrap.estimate(predictions) if has_few_units else holdout
         gain = ours - bootstrap.estimate(constant)
         beats = gain.value > gain.error(ABOVE_CONSTANT)
+        if metric.dataset.times is not None and gain.value > -gain.error(ABOVE_CONSTANT):
+            # Over time the holdout is one period, and the folds are others.
+            beats |= _luck_of_mean(np.append(fold_gains, gain.value)) < 1 - ABOVE_CONSTANT
     return TableChallenger(predictor, table, holdout, dummy_score, beats)
 
 
@@ -104,7 +107,8 @@ def _luck(score: float, shuffled: Any) -> float:
     return max(float(tail), float(np.mean(shuffled >= score)))
 
 
-def _folds_agree(gains: Any) -> bool:
-    if len(gains) < 2:
-        return False
-    return bool(gains.mean() > stats.t.isf(LUCK_OF_FOLDS, len(gains) - 1) * stats.sem(gains))
+def _luck_of_mean(gains: Any) -> float:
+    """The chance of so high a mean, by Student's test, if there is no true gain."""
+    if len(gains) < 2 or gains.mean() <= 0:
+        return 1.0
+    return float(stats.t.sf(gains.mean() / max(stats.sem(gains), 1e-12), len(gains) - 1))

@@ -27,15 +27,24 @@ class Incomparable(Exception):
 
 @dataclass(frozen=True)
 class News:
-    """The `share` of rows that are new to the champion, and the count of `corrected` labels."""
+    """The `share` of rows that are new to the champion, and the count of `corrected` labels.
+
+    The data `has_shifted` if a break in it has proved to be real.
+    """
 
     share: float = 0.0
     corrected: int = 0
     other_inputs: bool = False
+    has_shifted: bool = False
 
     @property
     def is_enough(self) -> bool:
-        return self.share >= LEAST_NEW_SHARE or self.corrected > 0 or self.other_inputs
+        return (
+            self.share >= LEAST_NEW_SHARE
+            or self.corrected > 0
+            or self.other_inputs
+            or self.has_shifted
+        )
 
     def __str__(self) -> str:
         if self.other_inputs:
@@ -134,7 +143,10 @@ def _on_merit(challenger: Challenger, study: Study, pair: Callable[[], Pairing] 
     except Incomparable as cause:
         return Verdict("held", str(cause)) if challenger.beats_dummy else useless
     # After a shift no fit on the past beats a dummy, and only one on the newest rows can help.
-    follows_drift = pairing.is_time_ordered and pairing.refitted and pairing.news.is_enough
+    news = pairing.news
+    follows_drift = (
+        (pairing.is_time_ordered or news.has_shifted) and pairing.refitted and news.is_enough
+    )
     return compare(pairing, study.margin) if challenger.beats_dummy or follows_drift else useless
 
 

@@ -22,13 +22,17 @@ _SPREADS_IN_INTERVAL = 4
 
 
 class ScoreRecord(BaseModel):
-    """A score on a holdout of so many `rows`, with its standard error and a dummy's score."""
+    """A score on a holdout of so many `rows`, with its standard error and a dummy's score.
+
+    `worst` is that of the worst earlier period, where the rows have an order in time.
+    """
 
     metric: str
     score: float
     error: float
     dummy: float
     rows: int
+    worst: float | None = None
 
     @classmethod
     def of_run(cls, run: Run) -> "ScoreRecord":

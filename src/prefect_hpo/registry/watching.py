@@ -75,7 +75,8 @@ class _Scored:
         # A holdout without a single error says no more than that they are rare.
         error = max(record.error, abs(record.score - record.dummy) / record.rows)
         noise = STANDARD_ERRORS * error * math.sqrt(1 + record.rows / rows)
-        return record.score - max(noise, LEAST_FALL * self.scale)
+        worst = record.score if record.worst is None else min(record.worst, record.score)
+        return min(record.score - noise, worst - LEAST_FALL * self.scale)
 
 
 def check_health(version: StoredVersion, table: pd.DataFrame, scorer: Any = None) -> Health:

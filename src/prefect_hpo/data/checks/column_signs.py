@@ -29,7 +29,7 @@ CERTAIN_SKILL = 0.998
 NEAR_SKILL = 0.9
 LEAST_SKILL_JUMP_IN_PERIOD = 0.6
 LEAST_LEAK_ROWS = 100
-LEAST_FAR_IF_NEWEST = 5
+MOST_STRAYS = 5
 
 
 class Room(NamedTuple):
@@ -58,12 +58,14 @@ def column_breaks(
         elif column.limits and features[name].dtype.kind == "f":
             values = features[name].to_numpy()[rows]
             far = (values < column.limits[0]) | (values > column.limits[1])
-            if far.sum() >= (LEAST_FAR_IF_NEWEST if room is NEWEST else 1):
+            if far.any():
                 evidence = (
                     f"the column {name!r} reaches {max(values[far], key=abs):.6g}, far beyond all "
                     f"its earlier values, whose median is {column.middle:.6g}"
                 )
-                yield Finding("column", name, evidence, rows[far])
+                yield Finding(
+                    "column" if far.sum() > MOST_STRAYS else "strays", name, evidence, rows[far]
+                )
 
 
 def drifted_columns(features: pd.DataFrame, profile: Profile) -> Iterator[str]:

@@ -108,7 +108,8 @@ def _newest_breaks(dataset: Dataset, rows: Rows, until: float | None = None) -> 
     if count and len(rows) - count >= LEAST_SOUND_ROWS:
         sound, new = rows[:-count], rows[-count:]
         labels = SoundLabels(dataset, thinned(sound, MOST_ROWS), 1.0 if until else FIRST_MARGIN)
-        yield from column_breaks(dataset.features, new, Profile.of(dataset, sound, labels), NEWEST)
+        breaks = column_breaks(dataset.features, new, Profile.of(dataset, sound, labels), NEWEST)
+        yield from (each for each in breaks if each.sign != "strays")
         yield from _label_breaks(dataset, sound, new, labels)
 
 
@@ -139,9 +140,12 @@ def _rewritten_breaks(dataset: Dataset, rows: Rows, then: Baseline) -> Iterator[
         yield from column_breaks(dataset.features, rows, profile)
         yield from _champion_collapse(dataset, rows, then)
     else:
-        yield from column_breaks(dataset.features, old, profile, WHOLE_TABLE)
-        yield from broken_ties(dataset, old, profile)
-        yield from _lost_learnability(dataset, old, profile)
+        labels = SoundLabels(dataset, thinned(old, MOST_ROWS))
+        # A column also matters if it has come to, as one does that leaks.
+        weighted = profile.weighted_at_least(labels.probe.weights())
+        yield from column_breaks(dataset.features, old, weighted, WHOLE_TABLE)
+        yield from broken_ties(dataset, old, weighted)
+        yield from _lost_learnability(labels, profile)
         sample = thinned(old, MOST_GUESSED_ROWS)
         guesses = then.guess(sample)
         if guesses is not None and (how := fit.misfit(guesses, truth_of(dataset, sample))):
@@ -149,15 +153,15 @@ def _rewritten_breaks(dataset: Dataset, rows: Rows, then: Baseline) -> Iterator[
                 f"earlier rows were rewritten, and version {then.version} no longer fits them"
             )
             yield Finding("labels", dataset.target.name, f"{evidence}: {how}")
-    name, labels = dataset.target.name, label_column(dataset, thinned(rows, MOST_ROWS))
+    name, target = dataset.target.name, label_column(dataset, thinned(rows, MOST_ROWS))
     if how := unusual_looks(
-        labels, profile.target, len(rows), WHOLE_TABLE if old is rows else PERIOD
+        target, profile.target, len(rows), WHOLE_TABLE if old is rows else PERIOD
     ):
         yield Finding("labels", name, f"the target {name!r} {how}")
 
 
-def _lost_learnability(dataset: Dataset, rows: Rows, profile: Profile) -> Iterator[Finding]:
-    labels, name = SoundLabels(dataset, thinned(rows, MOST_ROWS)), dataset.target.name
+def _lost_learnability(labels: SoundLabels, profile: Profile) -> Iterator[Finding]:
+    name = labels.dataset.target.name
     now, before = agreement(labels.probe.guesses, labels.truth), profile.agreement
     bar = max(BEYOND_CHANCE / np.sqrt(len(labels.rows)), LEAST_LOST_AGREEMENT * fisher(before))
     if fisher(before) - fisher(now) > bar:

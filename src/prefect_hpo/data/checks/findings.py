@@ -9,7 +9,9 @@ import pandas as pd
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.splits import Rows
 
-Sign = Literal["labels", "units", "column", "missing_column", "leak", "lost_rows", "repeats"]
+Sign = Literal[
+    "labels", "units", "column", "strays", "missing_column", "leak", "lost_rows", "repeats"
+]
 # These are wrong however long they last, so only a person can accept them.
 NEVER_REAL: tuple[Sign, ...] = ("units", "leak", "repeats")
 

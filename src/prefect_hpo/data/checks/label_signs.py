@@ -16,6 +16,7 @@ from prefect_hpo.data.splits import Rows
 LEAST_WINDOW = 24
 LEAST_ROWS = 8
 LEAST_WINDOWS = 4
+RECENT_WINDOWS = 8
 # A sign must reach this many times as far as any earlier period did, and lie beyond chance.
 BEYOND_HISTORY = 1.5
 BEYOND_CHANCE = 4.5
@@ -176,9 +177,13 @@ class SoundLabels:
             np.abs(level - levels[-1]) / (BEYOND_HISTORY * np.abs(jumps).max(axis=0) + 1e-12),
         )
         if self.dataset.times is not None:
-            # If the labels go on as they were, it is the probe that has taken a wrong turn.
-            moved = truth.mean(axis=0) - self.truth[-size:].mean(axis=0)
-            reach[moved * level < level**2 / 3] = 0
+            # If the labels stay where they have lately been, it is the probe that has gone astray.
+            lately = _sliding_means(self.truth, size)[
+                -RECENT_WINDOWS * max(size, 2 * LEAST_WINDOW) :
+            ]
+            means = truth.mean(axis=0)
+            reach[np.abs(level) < LEAST_LEVEL_JUMP / 2 * self.truth.std(axis=0)] = 0
+            reach[np.where(level > 0, means <= lately.max(axis=0), means >= lately.min(axis=0))] = 0
         # Of two classes, the one that rose is named.
         at = int(np.argmax(reach * (1 + 1e-6 * np.sign(level))))
         if reach[at] <= self.margin:

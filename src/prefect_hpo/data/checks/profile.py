@@ -4,6 +4,7 @@ It is stored with a model, so it holds no rows, and categories only as hashes.
 """
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -153,6 +154,13 @@ class Profile(BaseModel):
             target=ColumnProfile.of(label_column(dataset, rows[used]), sample, periods),
             agreement=agreement(labels.probe.guesses, labels.truth),
         )
+
+    def weighted_at_least(self, weights: Mapping[str, float]) -> "Profile":
+        columns = {
+            name: each.model_copy(update={"weight": max(each.weight, weights.get(name, 0.0))})
+            for name, each in self.columns.items()
+        }
+        return self.model_copy(update={"columns": columns})
 
 
 def label_column(dataset: Dataset, rows: Rows) -> pd.Series:

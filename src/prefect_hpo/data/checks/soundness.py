@@ -17,6 +17,7 @@ from prefect_hpo.data.checks.findings import NEVER_REAL, Finding
 from prefect_hpo.data.checks.probe import Probe, agreement, order_of, squared_errors, truth_of
 from prefect_hpo.data.checks.profile import MOST_ROWS
 from prefect_hpo.data.columns import find_column
+from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.known_rows import Changes, Mask, is_among, surplus
 from prefect_hpo.data.prepared import CheckedTable
 from prefect_hpo.data.splits import Rows, thinned
@@ -38,7 +39,7 @@ class Soundness:
     """The checks' answer. The table is suspect if there are `findings`.
 
     `outlasted` are findings that proved to be real change. `left_out` are rows of an accident
-    that has ended. `unjudged` rows came after a hold, and are too few to say which it was.
+    that has ended, or a few with wild values. `unjudged` rows came after a hold, and are too few to say which it was.
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -59,6 +60,11 @@ def assess(table: CheckedTable, champion: Baseline | None, held: Lazy, previous:
         is_left_out = _still_suspect(table, rows, champion) & _unknown(table, rows, champion)
         rows, left_out = rows[~is_left_out], rows[is_left_out]
     findings = _findings(table, rows, champion)
+    if findings and all(each.sign == "strays" for each in findings):
+        # A few wild values may be true, and are no cause to stop, but would bend a linear model.
+        return Soundness(
+            left_out=np.unique(np.concatenate([left_out, *(each.rows for each in findings)]))
+        )
     if not findings or (champion and _is_repair(table, rows, findings, champion, previous)):
         return Soundness(left_out=left_out)
     suspect, doubted = Soundness(findings, left_out=left_out), held()
@@ -69,9 +75,14 @@ def assess(table: CheckedTable, champion: Baseline | None, held: Lazy, previous:
     first, later = rows[is_suspect], rows[is_later]
     if len(later) < max(LEAST_LATER_ROWS, min(len(first) / 2, ENOUGH_LATER_ROWS)):
         return replace(suspect, unjudged=later)
-    if len(first) and not _findings(table, rows[~is_suspect], champion):
+    if len(first) and all(
+        each.sign == "strays" for each in _findings(table, rows[~is_suspect], champion)
+    ):
         return replace(suspect, findings=[], left_out=np.concatenate([left_out, first]))
-    if _has_lasted(table, findings, first, later, champion, doubted):
+    signs = {each.sign for each in findings}
+    is_same_break = not signs & {*NEVER_REAL} and signs <= {"labels", "strays", *doubted.signs}
+    before = rows[~is_suspect & ~is_later]
+    if is_same_break and _is_learnable(table.dataset, before, first, later, champion, doubted):
         return Soundness(outlasted=findings, left_out=left_out)
     return suspect
 
@@ -127,35 +138,31 @@ def _is_repair(
     return before is not None and before.profile is not None and not _findings(table, rows, before)
 
 
-def _has_lasted(
-    table: CheckedTable,
-    findings: list[Finding],
-    first: Rows,
-    later: Rows,
-    champion: Baseline,
-    doubted: Baseline,
+def _is_learnable(
+    data: Dataset, before: Rows, first: Rows, later: Rows, champion: Baseline, doubted: Baseline
 ) -> bool:
-    """Whether the break is the one that was doubted, and its `first` rows predict the `later`."""
-    signs, data = {each.sign for each in findings}, table.dataset
-    if signs & {*NEVER_REAL} or signs - {"labels", *doubted.signs}:
-        return False
+    """Whether a break's `first` rows predict its `later` ones as well as rows did `before` it."""
     later = thinned(later, MOST_GUESSED_ROWS)
     truth, old = truth_of(data, later), champion.guess(later)
-    learners = [doubted.guess(later)]
-    if len(first) >= LEAST_SOUND_ROWS / 2:
-        learners.append(Probe(data, thinned(first, MOST_ROWS)).guess(later))
-    guesses = [each for each in learners if each is not None]
-    if not guesses:
+    profile = champion.profile or doubted.profile
+    usual = profile.agreement if profile else 1.0
+    if champion.fit is not None:
+        usual = min(champion.fit.worst_agreement, max(usual, champion.fit.worst_agreement / 2))
+    # Each learner's guesses, with the agreement that can be asked of it.
+    learners = [] if (guesses := doubted.guess(later)) is None else [(guesses, usual)]
+    if min(len(first), len(before)) >= LEAST_SOUND_ROWS / 2:
+        as_many = thinned(before, min(len(first), MOST_ROWS))
+        attainable = agreement(Probe(data, as_many).guesses, truth_of(data, as_many))
+        guesses = Probe(data, thinned(first, MOST_ROWS)).guess(later)
+        learners.append((guesses, min(usual, max(attainable, usual / 2))))
+    if not learners or not truth.std(axis=0).any():
         return False
-    agreements = [agreement(each, truth) for each in guesses]
+    agreements = [(agreement(guesses, truth), bar) for guesses, bar in learners]
     if old is not None:
         # A few rows teach little, but a rule that has only moved or turned round is known already.
-        agreements.append(abs(agreement(old, truth)))
-        error = min(squared_errors(each, truth).mean() for each in guesses)
+        agreements.append((abs(agreement(old, truth)), usual))
+        error = min(squared_errors(guesses, truth).mean() for guesses, _ in learners)
         if error > MOST_ERROR_RATIO * squared_errors(old, truth).mean():
             return False
-    usual = champion.fit.worst_agreement if champion.fit else 1.0
-    if profile := champion.profile or doubted.profile:
-        usual = min(usual, max(profile.agreement, usual / 2))
     noise = 1 / np.sqrt(len(later))
-    return bool(max(agreements) > max(LEAST_KEPT_AGREEMENT * usual - noise, 2 * noise))
+    return any(found > LEAST_KEPT_AGREEMENT * bar - noise for found, bar in agreements)

@@ -10,11 +10,13 @@ from typing import cast
 from prefect_hpo.core.errors import SearchError
 from prefect_hpo.core.ledger import Ledger
 from prefect_hpo.data.checks.column_signs import certain_leaks
+from prefect_hpo.data.prepared import PreparedTable
 from prefect_hpo.engine.candidates import Offer
 from prefect_hpo.engine.kinds.table_fit import StoredRecipe, TableFit, TrialRecipe, fit_winner
 from prefect_hpo.engine.kinds.table_plan import TablePlan
 from prefect_hpo.engine.kinds.table_review import check_soundness
 from prefect_hpo.engine.kinds.table_version import TableVersion
+from prefect_hpo.registry.bootstrap import Estimate
 from prefect_hpo.registry.challenger import TableChallenger, score_challenger
 from prefect_hpo.registry.gate import Incomparable, News, Pairing, compare
 from prefect_hpo.registry.pairing import news_for, other_job, pair_models, pair_recipes
@@ -112,7 +114,11 @@ class Contest(TableChallenger):
 
     def fit(self) -> TableVersion:
         """The version to register, by the better recipe."""
-        return TableVersion(self.table, self._chosen, self._estimate, self.dummy_score)
+        return self._version(self.table, self._chosen, self._estimate)
+
+    def _version(self, table: PreparedTable, fit: TableFit, holdout: Estimate) -> TableVersion:
+        folds = cast(TrialRecipe, self._winner.recipe).fold_scores
+        return TableVersion(table, fit, holdout, self.dummy_score, folds)
 
     def offer(self) -> Offer | None:
         """A second version, where a person may want what the gate cannot serve by itself."""
@@ -122,7 +128,7 @@ class Contest(TableChallenger):
             return offer
         if not self.keeps_recipe or self._plan.review.is_same_study:
             return None
-        version = TableVersion(self.table, self._winner, self.holdout, self.dummy_score)
+        version = self._version(self.table, self._winner, self.holdout)
         return Offer(
             version, "It is the changed study's winner, and scores below the champion's recipe."
         )
@@ -146,5 +152,5 @@ class Contest(TableChallenger):
                     f"With the new columns it scores {ours.value:.4g} against {theirs.value:.4g}, "
                     f"but callers must send them: {', '.join(plan.review.withheld)}."
                 )
-                return Offer(TableVersion(table, fit, ours, self.dummy_score), reason)
+                return Offer(self._version(table, fit, ours), reason)
         return None

@@ -88,8 +88,8 @@ class Review:
             numbers = whole.numbers[self.left_out]
             count, first, last = counted(len(numbers), "row"), numbers.min(), numbers.max()
             notes.append(
-                f"Left out {count} of an accident, from row {first:,} to row {last:,}. Each "
-                "returns once it is corrected."
+                f"Left out {count} that the checks found broken, from row {first:,} to row "
+                f"{last:,}. Each returns once it is corrected."
             )
         if self.outlasted:
             notes.append(f"A change has lasted, and is taken to be real. {self.outlasted[0]}")
@@ -129,7 +129,9 @@ def review_table(
         source = source.drop(index=table.numbers[soundness.left_out] - 1)
     return replace(
         review,
-        news=news_for(champion, table, soundness.left_out),
+        news=replace(
+            news_for(champion, table, soundness.left_out), has_shifted=bool(soundness.outlasted)
+        ),
         health=check_health(champion, source, resolve_metric(study.metric, study.code)),
         recipe=champion.table.recipe if champion.table else None,
         recipe_digest=record.recipe if record else None,

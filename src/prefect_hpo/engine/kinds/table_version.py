@@ -1,7 +1,7 @@
 """A table's version: the fit to serve, checked against the scored one, with its record."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -35,10 +35,15 @@ class TableVersion:
     """
 
     def __init__(
-        self, table: PreparedTable, scored: TableFit, holdout: Estimate, dummy_score: float
+        self,
+        table: PreparedTable,
+        scored: TableFit,
+        holdout: Estimate,
+        dummy_score: float,
+        fold_scores: Sequence[float],
     ) -> None:
         self._plan, self._table, self._holdout = scored.recipe.plan, table, holdout
-        self._scored, self._dummy_score = scored, dummy_score
+        self._scored, self._dummy_score, self._fold_scores = scored, dummy_score, fold_scores
         self.served, self.note = scored, ""
         if self._plan.study.refits_all:
             other_columns = None if table is self._plan.table else table.dataset
@@ -111,7 +116,11 @@ class TableVersion:
     def _scores(self, sample: Rows) -> Iterator[ScoreRecord]:
         """The study's metric, and a plain one that any labelled rows can be scored by."""
         table, split = self._table, self._table.folds.split
-        yield _recorded(table.metric.name, self._holdout, self._dummy_score, len(split.holdout))
+        own = _recorded(table.metric.name, self._holdout, self._dummy_score, len(split.holdout))
+        if table.dataset.times is not None:
+            # The first folds train on too little to say how a period usually goes.
+            own.worst = min(self._fold_scores[len(self._fold_scores) // 2 :], default=None)
+        yield own
         predictor, name = self._scored.model.predictor, "neg_root_mean_squared_error"
         if predictor.labels is not None:
             name = "neg_log_loss" if predictor.offers("predict_proba") else "accuracy"
