@@ -2,7 +2,7 @@
 
 python -m benchmarks.check_cost [--rows 10000 1000000]
 
-The checks are the review before the search and the record that is saved with the version.
+That is the wait for the review before the search, and for the version's record after it.
 """
 
 import argparse

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
-from scipy import stats
 
 from prefect_hpo.core.space import Floats
 from prefect_hpo.data.checks.label_signs import SoundLabels, fences
@@ -107,7 +106,9 @@ class ColumnProfile(BaseModel):
 
     def _looks(self, windows: Floats) -> tuple[Floats, Floats, Floats]:
         shares = self.shares_of(windows)
-        stuck = stats.mode(np.where(np.isnan(windows), -np.inf, windows), axis=1).count
+        ordered, places = np.sort(windows, axis=1), np.arange(windows.shape[1])
+        run_starts = places * (np.diff(ordered, axis=1, prepend=np.nan) != 0)
+        stuck = (places - np.maximum.accumulate(run_starts, axis=1)).max(axis=1) + 1
         return np.abs(shares - self.shares).sum(axis=1) / 2, shares[:, -1], stuck / windows.shape[1]
 
     def looks_of(self, values: Floats, *, are_later: bool) -> Looks:

@@ -39,7 +39,8 @@ class Soundness:
     """The checks' answer. The table is suspect if there are `findings`.
 
     `outlasted` are findings that proved to be real change. `left_out` are rows of an accident
-    that has ended, or a few with wild values. `unjudged` rows came after a hold, and are too few to say which it was.
+    that has ended, or a few with wild values. `unjudged` rows came after a hold, and are too few
+    to say which it was.
     """
 
     findings: list[Finding] = field(default_factory=list)

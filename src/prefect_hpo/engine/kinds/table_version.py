@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,10 @@ class TableVersion:
         self._plan, self._table, self._holdout = scored.recipe.plan, table, holdout
         self._scored, self._dummy_score, self._fold_scores = scored, dummy_score, fold_scores
         self.served, self.note = scored, ""
+        self._order, aside = order_of(table.dataset), ThreadPoolExecutor(1)
+        # This process would only wait for the worker's fit.
+        self._profile = aside.submit(Profile.of, table.dataset, self._order)
+        aside.shutdown(wait=False)
         if self._plan.study.refits_all:
             other_columns = None if table is self._plan.table else table.dataset
             larger = scored.recipe.fit(np.arange(len(table.dataset)), other_columns)
@@ -90,7 +95,7 @@ class TableVersion:
     def table_files(self) -> TableFiles:
         plan, table, recipe = self._plan, self._table, self._scored.recipe
         review, data, columns = plan.review, table.dataset, sorted(table.dataset.schema)
-        order, is_held_out = order_of(data), np.zeros(len(data), dtype=bool)
+        order, is_held_out = self._order, np.zeros(len(data), dtype=bool)
         is_held_out[table.folds.split.holdout] = True
         holdout = thinned(order[is_held_out[order]], MOST_RECORDED_ROWS)
         guesses = guesses_of(self._scored.model.predictor, data.features.iloc[holdout])
@@ -100,7 +105,7 @@ class TableVersion:
             sent_columns=list(dict.fromkeys([*data.schema, *review.sent_columns])),
             until=None if data.times is None else data.times.max(),
             signs=review.signs,
-            profile=Profile.of(data, order),
+            profile=self._profile.result(),
             fit=UsualFit.of(guesses, truth_of(data, holdout)),
             scores=list(self._scores(holdout)),
             settings=study_digest(plan.fingerprint),
