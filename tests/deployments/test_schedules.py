@@ -54,6 +54,8 @@ def chat_channel():
 def test_schedules_fire_twice_over_a_growing_table(name, client, tmp_path, monkeypatch):
     served, pooled = f"{name[-20:]}_served", f"{name[-20:]}_pooled"
     files = {each: growing_study(tmp_path / each, each) for each in (served, pooled)}
+    for file in files.values():
+        file.write_text(json.dumps({**json.loads(file.read_text()), "check": {"interval": "300d"}}))
     command = [BIN / "prefect-hpo", "serve", files[served], "--prefect-port", "0"]
     with ExitStack() as stack:
         serve = stack.enter_context(running(command, log := tmp_path / "serve.log"))
@@ -104,6 +106,8 @@ def test_schedules_fire_twice_over_a_growing_table(name, client, tmp_path, monke
             assert all(run.auto_scheduled and run.state.is_completed() for run in runs), runs
             assert PASSWORD not in "".join(x.model_dump_json() for x in (deployment, *runs))
             assert deployment.entrypoint == "prefect_hpo.flows.retune"
+            watch = api.read_deployment_by_name(f"hpo-check/{study}")
+            assert (watch.entrypoint, len(watch.schedules)) == ("prefect_hpo.flows.check", 1)
             second = check_two_searches(client, study)
             outcome = "rejected" if second.decision == "rejected" else "promoted"
             told = f"{study} {outcome}: {second.reason}"

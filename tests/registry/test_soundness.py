@@ -147,6 +147,21 @@ def test_a_first_search_holds_broken_newest_rows_and_a_leak():
     assert "'billed' gives 'y' away" in leaking.verdict.reason
 
 
+def test_dropping_a_column_that_has_begun_to_leak_ends_the_hold():
+    leaking = demand(1).assign(b=lambda t: t.y)
+    held = crowned().after(leaking)
+    assert held.verdict.decision == "held"
+    assert held.after(leaking, drop=["b"]).verdict.promotes
+
+
+def test_rows_that_never_get_a_label_are_no_drift():
+    def table(night):
+        rows = demand(night)
+        return rows.assign(y=rows.y.mask((rows.a > 1) & (rows.index < FIRST)))
+
+    assert study().after(table(0)).plan(table(0)).review.health.unlabelled == 0
+
+
 def test_corrected_labels_are_news():
     noisy = changed(demand(0), lambda y: y + 8, 0, 10)
     assert "10 corrected labels" in study().after(noisy).after(demand(0)).verdict.reason

@@ -29,7 +29,7 @@ class Incomparable(Exception):
 class News:
     """The `share` of rows that are new to the champion, and the count of `corrected` labels.
 
-    The data `has_shifted` if a break in it has proved to be real.
+    The data `has_shifted` if a break in it has lasted, or sound rows show the champion degraded.
     """
 
     share: float = 0.0

@@ -93,6 +93,11 @@ class StoredVersion:
         is_alike = (labels is None) == (target.labels is None)
         return is_alike and self.served.lineage.record.target == target.name
 
+    def has_job_of(self, other: "StoredVersion") -> bool:
+        ours, theirs = self.served, other.served
+        is_alike = np.array_equal(ours.predictor.labels, theirs.predictor.labels)
+        return is_alike and ours.lineage.record.target == theirs.lineage.record.target
+
     def baseline(self, table: CheckedTable) -> Baseline:
         """The version as a yardstick for this table."""
         predictor = self.served.predictor

@@ -69,11 +69,12 @@ class TableRecord(BaseModel):
 
 @dataclass(frozen=True)
 class TableFiles:
-    """A record with the hashes of the table's rows, of the doubted ones, and the pickled recipe."""
+    """A record, hashes of the table's used, doubted and unlabelled rows, and the pickled recipe."""
 
     record: TableRecord
     known: KnownRows
     suspect: Hashes
+    unlabelled: Hashes
     recipe: bytes | None
 
     def save(self, folder: Path) -> None:
@@ -81,7 +82,11 @@ class TableFiles:
         assert self.known.labelled is not None
         features, labelled = self.known.features, self.known.labelled
         np.savez(
-            folder / KNOWN_ROWS_FILE, features=features, labelled=labelled, suspect=self.suspect
+            folder / KNOWN_ROWS_FILE,
+            features=features,
+            labelled=labelled,
+            suspect=self.suspect,
+            unlabelled=self.unlabelled,
         )
         if self.recipe is not None:
             (folder / RECIPE_FILE).write_bytes(self.recipe)
@@ -97,4 +102,4 @@ class TableFiles:
         recipe = None if record.recipe is None else (folder / RECIPE_FILE).read_bytes()
         with np.load(folder / KNOWN_ROWS_FILE) as rows:
             known = KnownRows(record.hashed_columns, rows["features"], rows["labelled"])
-            return cls(record, known, rows["suspect"], recipe)
+            return cls(record, known, rows["suspect"], rows["unlabelled"], recipe)

@@ -12,20 +12,15 @@ from sklearn.metrics import get_scorer_names
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.checks.column_signs import LEAST_ROWS, drifted_columns, unusable_columns
-from prefect_hpo.data.columns import as_text, conform, find_column
-from prefect_hpo.data.dataset import Dataset, Target, has_label, read_times, read_weights
-from prefect_hpo.data.identity import hash_rows, identities
-from prefect_hpo.data.known_rows import KnownRows, is_among
+from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.scoring import Metric, Predictions
-from prefect_hpo.data.splits import thinned
 from prefect_hpo.registry.bootstrap import Bootstrap, independent_units
+from prefect_hpo.registry.later_rows import as_dataset, by_label, new_rows
 from prefect_hpo.registry.stored import StoredVersion
 from prefect_hpo.registry.table_record import ScoreRecord
 
 State = Literal["sound", "degraded", "cannot_serve", "unknown"]
 DEGRADED_STATES = ("degraded", "cannot_serve")
-MOST_ROWS = 10_000
-MOST_HASHED_ROWS = 100_000
 STANDARD_ERRORS = 3.0
 LEAST_FALL = 0.1
 LEAST_LEAD = 0.05
@@ -84,10 +79,10 @@ def check_health(version: StoredVersion, table: pd.DataFrame, scorer: Any = None
     number, profile = version.version, version.table.record.profile if version.table else None
     if unusable := unusable_columns(table, version.inputs, profile):
         return cannot_serve(number, " and ".join(each.evidence for each in unusable))
-    labelled, unlabelled = _by_label(version, _new_rows(version, table))
+    labelled, unlabelled = by_label(version, new_rows(version, table))
     try:
         scored = _score(version, labelled, scorer)
-        features = version.conform(unlabelled.tail(MOST_ROWS), version.inputs)
+        features = version.conform(unlabelled, version.inputs)
     except InputError:
         raise
     except Exception as error:
@@ -128,29 +123,21 @@ def lead_of_previous(
 
     It must also live up to its own record, which it cannot where the labels are broken.
     """
-    jobs = [
-        (v.served.lineage.record.target, str(v.served.predictor.labels))
-        for v in (champion, previous)
-    ]
-    if jobs[0] != jobs[1] or unusable_columns(table, previous.inputs, None):
+    if not champion.has_job_of(previous) or unusable_columns(table, previous.inputs, None):
         return None
     with suppress(Exception):  # An earlier version that fails is no candidate.
-        rows, _ = _by_label(champion, _new_rows(previous, _new_rows(champion, table)))
+        rows, _ = by_label(champion, new_rows(previous, new_rows(champion, table)))
         ours, own = _score(champion, rows, scorer), _score(previous, rows, scorer)
         if ours is None or own is None or own.score < own.floor:
             return None
+        # Its own record may be in another metric.
         metric, everyone = ours.predictions.metric, ours.predictions.rows
-        data = metric.dataset
-        predictor = previous.served.predictor
-        theirs = metric.predictions(
-            predictor, everyone, predictor.encode(own.predictions.metric.dataset.features)
-        )
+        theirs = Predictions(metric, previous.served.predictor, everyone, own.predictions.respond)
         if theirs.score() - ours.score <= LEAST_LEAD * ours.scale:
             return None
-        bootstrap = Bootstrap(
-            independent_units(data, everyone if data.groups is None else data.groups, everyone)
-        )
-        lead = bootstrap.estimate(theirs) - bootstrap.estimate(ours.predictions)
+        data = metric.dataset
+        units = independent_units(data, everyone if data.groups is None else data.groups, everyone)
+        lead = Bootstrap(units).estimate(theirs) - Bootstrap(units).estimate(ours.predictions)
         if lead.value > lead.error(CLEAR_LEAD):
             return (
                 f"On {len(rows):,} new rows, version {previous.version} scores "
@@ -160,50 +147,14 @@ def lead_of_previous(
     return None
 
 
-def _column(table: pd.DataFrame, name: str | None) -> pd.Series | None:
-    found = name and find_column(name, table.columns)
-    return table[found] if found else None
-
-
-def _new_rows(version: StoredVersion, table: pd.DataFrame) -> pd.DataFrame:
-    """The rows that a version has not trained on, nor left out, with the newest last."""
-    record, known = version.served.lineage.record, version.known
-    if (column := _column(table, record.time)) is not None and record.trained_until is not None:
-        times = read_times(column)[0]
-        later = np.flatnonzero(times > record.trained_until)
-        table = table.iloc[later[np.argsort(times[later], kind="stable")]]
-    elif all(find_column(name, table.columns) for name in known.columns):
-        # New rows are most often last, but may be anywhere.
-        places = np.arange(len(table))
-        table = table.iloc[np.union1d(thinned(places, MOST_HASHED_ROWS), places[-MOST_ROWS:])]
-        is_new = ~is_among(identities(table, known.columns), known.features)
-        table = table[is_new]
-    labels = _column(table, record.target)
-    if version.table and len(version.table.suspect) and labels is not None and len(table):
-        table = table.tail(MOST_HASHED_ROWS)
-        features, labels = (
-            identities(table, known.columns),
-            hash_rows(labels.tail(len(table)).to_frame()),
-        )
-        hashes: Any = KnownRows.of(known.columns, features, labels).labelled
-        table = table[~is_among(hashes, version.table.suspect)]
-    return table
-
-
-def _by_label(version: StoredVersion, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    labels = _column(table, version.served.lineage.record.target)
-    labelled = np.zeros(len(table), bool) if labels is None else has_label(labels)
-    return table[labelled].tail(MOST_ROWS), table[~labelled]
-
-
 def _score(version: StoredVersion, rows: pd.DataFrame, scorer: Any) -> _Scored | None:
     """The score by the first metric on record that these rows allow."""
     if len(rows) < LEAST_ROWS:
         return None
-    data, everyone = _dataset(version, rows), np.arange(len(rows))
+    data, everyone = as_dataset(version, rows), np.arange(len(rows))
     predictor = version.served.predictor
     encoded = predictor.encode(data.features)
-    predictor.respond("predict", encoded[:1])
+    predictor.respond("predict", encoded[:1])  # A model that fails is more than unscored.
     for record, metric in _metrics(version, data, scorer):
         predictions = metric.predictions(predictor, everyone, encoded)
         with suppress(ValueError):  # The rows may lack a class that it needs.
@@ -221,39 +172,3 @@ def _metrics(
             yield record, own
         elif record.metric in get_scorer_names():
             yield record, Metric(record.metric, data)
-
-
-def _dataset(version: StoredVersion, rows: pd.DataFrame) -> Dataset:
-    """Labelled rows in the terms of a version, whichever classes they happen to have."""
-    record, labels = version.served.lineage.record, version.served.predictor.labels
-    roles = version.table.record.data if version.table else {}
-    column: Any = _column(rows, record.target)
-    if labels is None:
-        try:
-            values = conform(rows, {record.target: {"kind": "number"}}).iloc[:, 0].to_numpy()
-        except ValueError as error:
-            raise InputError(f"{error} The champion predicts numbers.") from None
-        target = Target(record.target, "regression", values)
-    else:
-        # Hashes agree however a file spells a class, as 1, 1.0 or true.
-        codes = pd.Index(hash_rows(pd.DataFrame(labels))).get_indexer(hash_rows(column.to_frame()))
-        if (codes < 0).any():
-            raise InputError(
-                f"{record.target!r} has the class {as_text(column[codes < 0]).iloc[0]!r}, which "
-                "the champion does not know. Correct the labels, or retune and promote."
-            )
-        names = [str(each) for each in labels.tolist()]
-        positive = names.index(str(roles["positive"])) if roles.get("positive") is not None else 1
-        task: Any = record.task
-        target = Target(record.target, task, codes, labels, positive)
-    weights, groups, times = (
-        _column(rows, n) for n in (roles.get("weight"), record.group, record.time)
-    )
-    return Dataset(
-        version.conform(rows, version.inputs),
-        version.inputs,
-        target,
-        None if weights is None else read_weights(weights),
-        None if groups is None else hash_rows(groups.to_frame()),
-        None if times is None else read_times(times)[0],
-    )

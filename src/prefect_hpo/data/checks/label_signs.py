@@ -21,7 +21,7 @@ RECENT_WINDOWS = 8
 BEYOND_HISTORY = 1.5
 BEYOND_CHANCE = 4.5
 LEAST_AGREEMENT = 0.2
-LEAST_FISHER_DROP = 0.2
+LEAST_FISHER_DROP = 0.225
 LEAST_DROP = 0.02
 LEAST_LEVEL_JUMP = 0.5
 LEAST_SPREAD_RATIO = 5.0
@@ -203,7 +203,9 @@ class SoundLabels:
         usual, now = np.median(earlier), agreement(guesses, truth)
         worst = fisher(usual) - fisher(np.quantile(earlier, 0.005))
         noise = np.sqrt(1 / min(len(rows), 4 * (len(rows) - commonest)) + 1 / len(self.rows))
-        least = LEAST_FISHER_DROP * (1 if self.dataset.times is None else 2)
+        # Seasons and sources vary by this much, and a little noise in classes does no harm.
+        is_exact = self.dataset.times is None and truth.shape[1] == 1
+        least = min(LEAST_FISHER_DROP * (1 if is_exact else 2), 0.6 * fisher(usual))
         bar = max(BEYOND_HISTORY * worst, BEYOND_CHANCE * noise, least)
         reach = (fisher(usual) - fisher(now)) / bar
         if reach <= self.margin or usual < LEAST_AGREEMENT or usual - now < LEAST_DROP:

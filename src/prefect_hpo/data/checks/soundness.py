@@ -61,11 +61,11 @@ def assess(table: CheckedTable, champion: Baseline | None, held: Lazy, previous:
         is_left_out = _still_suspect(table, rows, champion) & _unknown(table, rows, champion)
         rows, left_out = rows[~is_left_out], rows[is_left_out]
     findings = _findings(table, rows, champion)
-    if findings and all(each.sign == "strays" for each in findings):
-        # A few wild values may be true, and are no cause to stop, but would bend a linear model.
-        return Soundness(
-            left_out=np.unique(np.concatenate([left_out, *(each.rows for each in findings)]))
-        )
+    # A few wild values may be true, and are no cause to stop, but would bend a linear model.
+    if strays := [each.rows for each in findings if each.sign == "strays"]:
+        left_out = np.unique(np.concatenate([left_out, *strays]))
+        rows = rows[~np.isin(rows, left_out)]
+        findings = _findings(table, rows, champion)
     if not findings or (champion and _is_repair(table, rows, findings, champion, previous)):
         return Soundness(left_out=left_out)
     suspect, doubted = Soundness(findings, left_out=left_out), held()
@@ -76,12 +76,10 @@ def assess(table: CheckedTable, champion: Baseline | None, held: Lazy, previous:
     first, later = rows[is_suspect], rows[is_later]
     if len(later) < max(LEAST_LATER_ROWS, min(len(first) / 2, ENOUGH_LATER_ROWS)):
         return replace(suspect, unjudged=later)
-    if len(first) and all(
-        each.sign == "strays" for each in _findings(table, rows[~is_suspect], champion)
-    ):
+    if len(first) and not _findings(table, rows[~is_suspect], champion):
         return replace(suspect, findings=[], left_out=np.concatenate([left_out, first]))
     signs = {each.sign for each in findings}
-    is_same_break = not signs & {*NEVER_REAL} and signs <= {"labels", "strays", *doubted.signs}
+    is_same_break = not signs & {*NEVER_REAL} and signs <= {"labels", *doubted.signs}
     before = rows[~is_suspect & ~is_later]
     if is_same_break and _is_learnable(table.dataset, before, first, later, champion, doubted):
         return Soundness(outlasted=findings, left_out=left_out)
@@ -97,6 +95,8 @@ def _findings(table: CheckedTable, rows: Rows, then: Baseline | None) -> list[Fi
         return unusable
     if not _has_columns(table, then):
         return examine_first(table.dataset, rows)
+    if len(needed) < len(then.inputs):
+        then = replace(then, fit=None)  # It leans on a column that the study has given up.
     return examine(table.dataset, rows, table.known_rows(then.known.columns)[rows], then)
 
 

@@ -127,12 +127,12 @@ def review_table(
     study, source = table.study, source.reset_index(drop=True)
     if len(soundness.left_out):
         source = source.drop(index=table.numbers[soundness.left_out] - 1)
+    health = check_health(champion, source, resolve_metric(study.metric, study.code))
+    has_shifted = bool(soundness.outlasted) or (health.degraded and not health.drift)
     return replace(
         review,
-        news=replace(
-            news_for(champion, table, soundness.left_out), has_shifted=bool(soundness.outlasted)
-        ),
-        health=check_health(champion, source, resolve_metric(study.metric, study.code)),
+        news=replace(news_for(champion, table, soundness.left_out), has_shifted=has_shifted),
+        health=health,
         recipe=champion.table.recipe if champion.table else None,
         recipe_digest=record.recipe if record else None,
         recipe_run=champion.recipe_run,

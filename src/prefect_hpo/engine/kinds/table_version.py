@@ -14,6 +14,7 @@ from prefect_hpo.data.checks.baseline import UsualFit
 from prefect_hpo.data.checks.probe import guesses_of, order_of, truth_of
 from prefect_hpo.data.checks.profile import Profile
 from prefect_hpo.data.dummy import dummy_predictions
+from prefect_hpo.data.identity import identities
 from prefect_hpo.data.prepared import PreparedTable
 from prefect_hpo.data.scoring import Metric
 from prefect_hpo.data.splits import Rows, thinned
@@ -116,7 +117,12 @@ class TableVersion:
         used = np.delete(np.arange(len(hashed)), review.left_out)[order]
         known = hashed[used[~np.isin(used, review.unjudged)]]
         suspect = hashed.labelled[np.concatenate([review.left_out, review.doubted])]
-        return TableFiles(record, known, suspect, recipe.pickled() if recipe.digest else None)
+        source = plan.inputs["rows"]
+        waiting = source.iloc[np.delete(np.arange(len(source)), plan.whole.numbers - 1)]
+        unlabelled = identities(waiting, columns) if len(waiting) else suspect[:0]
+        return TableFiles(
+            record, known, suspect, unlabelled, recipe.pickled() if recipe.digest else None
+        )
 
     def _scores(self, sample: Rows) -> Iterator[ScoreRecord]:
         """The study's metric, and a plain one that any labelled rows can be scored by."""

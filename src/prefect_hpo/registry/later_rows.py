@@ -1,0 +1,91 @@
+"""The rows of a table that came after a version, in that version's terms."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from prefect_hpo.core.errors import InputError
+from prefect_hpo.data.columns import as_text, conform, find_column
+from prefect_hpo.data.dataset import Dataset, Target, has_label, read_times, read_weights
+from prefect_hpo.data.identity import hash_rows, identities
+from prefect_hpo.data.known_rows import KnownRows, is_among
+from prefect_hpo.data.splits import thinned
+from prefect_hpo.registry.stored import StoredVersion
+
+MOST_ROWS = 10_000
+MOST_HASHED_ROWS = 100_000
+
+
+def _column(table: pd.DataFrame, name: str | None) -> pd.Series | None:
+    found = name and find_column(name, table.columns)
+    return table[found] if found else None
+
+
+def new_rows(version: StoredVersion, table: pd.DataFrame) -> pd.DataFrame:
+    """The rows that a version has not trained on, with the newest last."""
+    record, known = version.served.lineage.record, version.known
+    if (column := _column(table, record.time)) is not None and record.trained_until is not None:
+        times = read_times(column)[0]
+        later = np.flatnonzero(times > record.trained_until)
+        return table.iloc[later[np.argsort(times[later], kind="stable")]]
+    if not all(find_column(name, table.columns) for name in known.columns):
+        return table
+    # New rows are most often last, but may be anywhere.
+    places = np.arange(len(table))
+    table = table.iloc[np.union1d(thinned(places, MOST_HASHED_ROWS), places[-MOST_ROWS:])]
+    return table[~is_among(identities(table, known.columns), known.features)]
+
+
+def by_label(version: StoredVersion, rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The newest rows with a label and without, but for those that the version passed over."""
+    target, files = version.served.lineage.record.target, version.table
+    labels = _column(rows, target)
+    is_labelled = np.zeros(len(rows), bool) if labels is None else has_label(labels)
+    labelled, others = rows[is_labelled].tail(MOST_ROWS), rows[~is_labelled].tail(MOST_ROWS)
+    if files is None:
+        return labelled, others
+    columns = files.known.columns
+    if len(files.suspect) and len(labelled):
+        parts = identities(labelled, columns), identities(labelled, [target])
+        hashes: Any = KnownRows.of(columns, *parts).labelled
+        labelled = labelled[~is_among(hashes, files.suspect)]
+    if len(files.unlabelled) and len(others):
+        others = others[~is_among(identities(others, columns), files.unlabelled)]
+    return labelled, others
+
+
+def as_dataset(version: StoredVersion, rows: pd.DataFrame) -> Dataset:
+    """Labelled rows in the terms of a version, whichever classes they happen to have."""
+    record, labels = version.served.lineage.record, version.served.predictor.labels
+    roles = version.table.record.data if version.table else {}
+    column: Any = _column(rows, record.target)
+    if labels is None:
+        try:
+            values = conform(rows, {record.target: {"kind": "number"}}).iloc[:, 0].to_numpy()
+        except ValueError as error:
+            raise InputError(f"{error} The champion predicts numbers.") from None
+        target = Target(record.target, "regression", values)
+    else:
+        # Hashes agree however a file spells a class, as 1, 1.0 or true.
+        codes = pd.Index(hash_rows(pd.DataFrame(labels))).get_indexer(hash_rows(column.to_frame()))
+        if (codes < 0).any():
+            raise InputError(
+                f"{record.target!r} has the class {as_text(column[codes < 0]).iloc[0]!r}, which "
+                "the champion does not know. Correct the labels, or retune and promote."
+            )
+        names = [str(each) for each in labels.tolist()]
+        positive = names.index(str(roles["positive"])) if roles.get("positive") is not None else 1
+        task: Any = record.task
+        target = Target(record.target, task, codes, labels, positive)
+    weights, groups, times = (
+        _column(rows, n) for n in (roles.get("weight"), record.group, record.time)
+    )
+    return Dataset(
+        version.conform(rows, version.inputs),
+        version.inputs,
+        target,
+        None if weights is None else read_weights(weights),
+        None if groups is None else hash_rows(groups.to_frame()),
+        None if times is None else read_times(times)[0],
+    )
