@@ -2,7 +2,8 @@
 
 python -m benchmarks.check_cost [--rows 10000 1000000]
 
-That is the wait for the review before the search, and for the version's record after it.
+That is the review before the search, and the version's record after it. Both count in full, though
+other processes start during the one, and the final fit runs during the other.
 """
 
 import argparse
@@ -46,24 +47,26 @@ def main():
     with tempfile.TemporaryDirectory() as home:
         os.environ["PREFECT_HPO_HOME"] = home
         switch_off_telemetry()
+        from prefect_hpo.data.checks.profile import Profile
         from prefect_hpo.deployments.servers.prefect_server import leave_embedded_servers
         from prefect_hpo.engine.kinds import table as kind
         from prefect_hpo.engine.kinds.table_version import TableVersion
 
         timing(kind, "review_table", spent)
         timing(TableVersion, "table_files", spent)
+        timing(Profile, "of", spent)
         for rows in parser.parse_args().rows:
             for order in (None, "t"):
                 table, name = made_up_table(rows, order), f"cost {rows} {order}"
                 for known in (table.head(round(0.95 * rows)), table):
                     spent.clear()
                     result = prefect_hpo.tune(
-                        known, name=name, target="y", time=order, trials=3, progress=False
+                        known, name=name, target="y", time=order, trials=2, cv=2, progress=False
                     )
                 print(
                     f"{rows:,} rows, {'ordered' if order else 'plain'}: {result.decision} in "
-                    f"{result.seconds:.1f} s, of which {spent[0]:.2f} s and {spent[1]:.2f} s, or "
-                    f"{sum(spent) / result.seconds:.1%}",
+                    f"{result.seconds:.1f} s, of which {spent[0]:.2f} s and "
+                    f"{sum(spent[1:]):.2f} s, or {sum(spent) / result.seconds:.1%}",
                     flush=True,
                 )
         leave_embedded_servers()

@@ -50,6 +50,7 @@ class Retunes:
     settings: dict
     champion: StoredVersion | None = None
     previous: StoredVersion | None = None
+    before_break: StoredVersion | None = None
     doubted: StoredVersion | None = None
     newest: StoredVersion | None = None
     history: list = field(default_factory=list)
@@ -94,7 +95,12 @@ class Retunes:
 
     def promoted(self):
         """The state with the newest version as champion."""
-        return replace(self, champion=self.newest, previous=self.champion, doubted=None)
+        had_break = self.champion and self.champion.table.record.signs
+        earlier = {
+            "previous": self.champion,
+            "before_break": self.previous if had_break else self.before_break,
+        }
+        return replace(self, champion=self.newest, doubted=None, **earlier)
 
     def respond(self, method, rows):
         predictor = self.champion.served.predictor

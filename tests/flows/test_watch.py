@@ -108,6 +108,7 @@ def test_check_scores_new_rows_and_sees_drift(name, client, study, api, heard, t
     moved = pd.concat([sales(600), new.assign(y=new.y + new.b)])
     printed = run_command("check", study(moved), "--json")
     assert (printed.returncode, json.loads(printed.stdout)["state"]) == (3, "degraded")
+    assert check(name, new.drop(columns="y")).state == "sound"
     found = status(name)
     assert (found.stale, found.health, len(found.runs)) == (True, "degraded", 1)
 

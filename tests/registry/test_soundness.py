@@ -11,6 +11,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from benchmarks.accident_kinds import IN_ROWS, IN_TABLE, Night
 from benchmarks.retuning import Retunes
+from prefect_hpo.registry.watching import check_health
 
 pytestmark = pytest.mark.usefixtures("shared_home")
 FIRST, STEP, NOISE = 1000, 200, 5
@@ -139,6 +140,62 @@ def test_a_repair_is_promoted_after_a_person_accepted_the_accident():
     assert served_error(poisoned.after(demand(2)), demand(4)) < 1.1 * NOISE
 
 
+def test_a_rewritten_past_is_accepted_late_and_its_repair_at_once():
+    state, decisions = crowned(), []
+    for night in range(1, 6):
+        state = state.after(changed(demand(night), lambda a: 1000 * a, 0, name="a"))
+        decisions.append(state.verdict.promotes)
+    assert decisions == [False, False, False, True, True]
+    assert served_error(state.after(demand(6)), demand(8)) < 1.1 * NOISE
+
+
+def test_a_hold_names_where_a_break_begins():
+    broken = changed(demand(3), lambda y: y.values[::-1], FIRST + 170)
+    doubted = crowned().plan(broken).review.doubted
+    assert (doubted.min(), doubted.max()) == (pytest.approx(FIRST + 170, abs=5), len(broken) - 1)
+
+
+def test_a_first_leak_stays_held_when_other_findings_pass():
+    def table(night):
+        return changed(demand(night, "hour"), lambda y: 0, FIRST - 40, FIRST).assign(
+            b=lambda t: t.y
+        )
+
+    assert "gives 'y' away" in study("hour").after(table(0)).after(table(1)).verdict.reason
+
+
+def test_the_last_value_of_a_random_walk_is_no_leak():
+    walk = pd.Series(np.random.default_rng(0).normal(0.5, 1, 3000).cumsum())
+    table = pd.DataFrame({"t": walk.index, "last": walk.shift(), "y": walk})[1:]
+    assert not [each for each in study("t").plan(table).review.signs if each == "leak"]
+
+
+def test_a_few_huge_weights_are_held():
+    state = study(weight="w").after(demand(0).assign(w=1.0))
+    assert not state.plan(demand(1).assign(w=1.0)).review.findings
+    heavy = changed(demand(1).assign(w=1.0), lambda w: 1e5, -10, name="w")
+    assert "In rows 1,191 to 1,200, the weights" in state.after(heavy).verdict.reason
+
+
+def test_new_rows_are_found_despite_a_mistyped_date_or_equal_features():
+    def mistyped(night):
+        return changed(demand(night, "hour"), lambda _: pd.Timestamp("2099"), 5, 6, "hour")
+
+    def coarse(night):
+        return demand(night).round().drop(columns="c")
+
+    for table, time in {mistyped: "hour", coarse: None}.items():
+        state = study(time).after(table(0)).promoted()
+        assert check_health(state.champion, table(1)).rows == STEP
+
+
+def test_a_new_class_degrades_the_champion():
+    classes = demand(1).assign(y=lambda t: np.where(t.y > 105, "high", "low"))
+    champion = study().after(classes.head(FIRST)).champion
+    assert check_health(champion, changed(classes, lambda y: "odd", -1)).state == "sound"
+    assert "such as 'odd'" in check_health(champion, changed(classes, lambda y: "odd", -30)).reason
+
+
 def test_a_first_search_holds_broken_newest_rows_and_a_leak():
     table = demand(0, "hour")
     assert "always 0" in study("hour").after(changed(table, lambda y: 0, -40)).verdict.reason
@@ -196,3 +253,13 @@ def test_a_sliding_window_and_drift_bring_a_full_search():
     assert state.plan(demand(7).tail(FIRST)).limits.settling
     drifted = changed(demand(7), lambda y: 115 + 1.4 * (y - 115), -STEP).tail(FIRST)
     assert state.plan(drifted).limits.settling is None
+
+
+class Brittle(Ridge):
+    def fit(self, x, y):
+        return super().fit(x, y * (len(y) < FIRST))
+
+
+def test_a_final_fit_that_goes_wrong_is_not_served():
+    state = study(model=Brittle()).after(demand(0))
+    assert served_error(state, demand(4)) < 1.1 * NOISE

@@ -26,7 +26,7 @@ def as_text(found: "Status") -> str:
     if found.pinned:
         champion += ", pinned until the next `promote`"
     health = (found.health or "not checked yet").replace("_", " ")
-    if found.health == "sound":
+    if found.health in ("sound", "unknown"):
         health += f". {found.health_reason}"
     checked = "never"
     if found.last_checked:

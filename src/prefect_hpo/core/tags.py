@@ -45,6 +45,7 @@ class Tag:
 
     # On a champion, and on the run that checked it
     HEALTH = "hpo.health"
+    HEALTH_BY = "hpo.health_by"
     HEALTH_REASON = "hpo.health_reason"
 
     # Followed by a package's name on a search's run, and by a claim's id on the experiment

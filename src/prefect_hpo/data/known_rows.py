@@ -31,6 +31,11 @@ class KnownRows:
     def __len__(self) -> int:
         return len(self.features)
 
+    def __add__(self, other: "KnownRows") -> "KnownRows":
+        parts = [each.labelled for each in (self, other) if each.labelled is not None]
+        labelled = np.concatenate(parts) if len(parts) == 2 else None
+        return KnownRows(self.columns, np.concatenate([self.features, other.features]), labelled)
+
     def __getitem__(self, rows: Any) -> "KnownRows":
         labelled = None if self.labelled is None else self.labelled[rows]
         return KnownRows(self.columns, self.features[rows], labelled)

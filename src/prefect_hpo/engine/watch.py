@@ -26,10 +26,19 @@ from prefect_hpo.tracking.store import Client, ensure_experiment, public_uri
 
 
 def note_health(registry: Registry, health: Health) -> None:
-    """Tag the version, for `status`. Too few rows to judge by do not clear an earlier alarm."""
+    """Tag the version, for `status`. An alarm stands until evidence of its own kind clears it."""
     version = registry.version(str(health.version))
-    if health.state != "unknown" or version.tags.get(Tag.HEALTH) == "cannot_serve":
-        registry.tag(version, {Tag.HEALTH_REASON: health.reason, Tag.HEALTH: health.state})
+    before, by = version.tags.get(Tag.HEALTH), "labels" if health.rests_on_labels else "inputs"
+    is_weaker = health.state == "unknown" or (by, version.tags.get(Tag.HEALTH_BY)) == (
+        "inputs",
+        "labels",
+    )
+    if before == "degraded" and is_weaker and health.state != "cannot_serve":
+        return
+    if health.state != "unknown" or before != "sound":
+        registry.tag(
+            version, {Tag.HEALTH_REASON: health.reason, Tag.HEALTH_BY: by, Tag.HEALTH: health.state}
+        )
 
 
 def roll_back_if_beaten(
@@ -53,6 +62,9 @@ def roll_back_if_beaten(
         return None  # It no longer works here, or someone else has moved the alias.
     reason = f"{lead} So version {restored} is the champion again."
     shelf.registry.tag(entry, {Tag.HEALTH_REASON: reason, Tag.HEALTH: "degraded"})
+    shelf.registry.tag(
+        shelf.registry.version(str(restored)), {Tag.HEALTH_REASON: reason, Tag.HEALTH: "sound"}
+    )
     return restored, reason
 
 

@@ -38,7 +38,8 @@ def _check(study: str, retune: bool | None = None) -> Any:
             request = Request(InThisFlow(), if_changed=True, unattended=True)
             result = result.followed_by(cast(TuneResult, run_study(loaded, request)))
     state = "Degraded" if result.degraded else "Completed"
-    return completed(result.name, f"{result.state}: {result.reason}", result, state)
+    then = f" The retune that followed was {result.retune.decision}." if result.retune else ""
+    return completed(result.name, f"{result.state}: {result.reason}{then}", result, state)
 
 
 check = as_flow(_check, CHECK_FLOW_NAME)

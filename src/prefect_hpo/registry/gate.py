@@ -161,6 +161,9 @@ def compare(pairing: Pairing, margin: float) -> Verdict:
         f"{other if pairing.refitted else f'version {pairing.version}'}, "
         f"on {cases:,} rows that neither trained on."
     )
+    if pairing.theirs is pairing.ours:
+        score = f"{ours.value:.4g} on {cases:,} holdout rows"
+        facts = f"It is the recipe of version {pairing.version}, and scores {score}."
     if gain.value - gain.error() > margin:
         return Verdict("better", f"{facts} The gain is clear.", *scores)
     if pairing.refitted and news.is_enough and gain.value < 0:

@@ -9,12 +9,14 @@ from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.columns import as_text, conform, find_column
 from prefect_hpo.data.dataset import Dataset, Target, has_label, read_times, read_weights
 from prefect_hpo.data.identity import hash_rows, identities
-from prefect_hpo.data.known_rows import KnownRows, is_among
+from prefect_hpo.data.known_rows import KnownRows, is_among, surplus
 from prefect_hpo.data.splits import thinned
 from prefect_hpo.registry.stored import StoredVersion
 
 MOST_ROWS = 10_000
 MOST_HASHED_ROWS = 100_000
+MOST_EQUAL_ROWS = 0.1
+LEAST_OVERLAP = 0.7
 
 
 def _column(table: pd.DataFrame, name: str | None) -> pd.Series | None:
@@ -25,16 +27,43 @@ def _column(table: pd.DataFrame, name: str | None) -> pd.Series | None:
 def new_rows(version: StoredVersion, table: pd.DataFrame) -> pd.DataFrame:
     """The rows that a version has not trained on, with the newest last."""
     record, known = version.served.lineage.record, version.known
-    if (column := _column(table, record.time)) is not None and record.trained_until is not None:
-        times = read_times(column)[0]
-        later = np.flatnonzero(times > record.trained_until)
-        return table.iloc[later[np.argsort(times[later], kind="stable")]]
-    if not all(find_column(name, table.columns) for name in known.columns):
+    until = version.table.record.until if version.table else record.trained_until
+    column = _column(table, record.time)
+    is_ordered = column is not None and until is not None
+    if column is not None and until is not None:
+        table = table[column.notna()]
+        times = read_times(table[column.name])[0] if len(table) else np.zeros(0)
+        later = np.flatnonzero(times > until)
+        table = table.iloc[later[np.argsort(times[later], kind="stable")]]
+    if not len(table) or not all(find_column(name, table.columns) for name in known.columns):
         return table
+    if not is_ordered and pd.Series(known.features).duplicated().mean() > MOST_EQUAL_ROWS:
+        # Where equal rows are common, only their counts tell, and only in the whole table.
+        is_new = surplus(identities(table, known.columns), known.features)
+        return table[is_new] if np.sum(~is_new) > LEAST_OVERLAP * len(known) else table
     # New rows are most often last, but may be anywhere.
     places = np.arange(len(table))
     table = table.iloc[np.union1d(thinned(places, MOST_HASHED_ROWS), places[-MOST_ROWS:])]
     return table[~is_among(identities(table, known.columns), known.features)]
+
+
+def scorable(version: StoredVersion, labelled: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
+    """The rows that can be scored, and the labels of those with a class that the version lacks."""
+    record, labels = version.served.lineage.record, version.served.predictor.labels
+    if (
+        weights := _column(labelled, version.table.record.data["weight"] if version.table else None)
+    ) is not None:
+        labelled = labelled[weights.notna()]
+    column = _column(labelled, record.target)
+    if column is None or labels is None or not len(labelled):
+        return labelled, pd.Series()
+    is_known = _codes(labels, column) >= 0
+    return labelled[is_known], as_text(column[~is_known])
+
+
+def _codes(labels: Any, column: pd.Series) -> Any:
+    # Hashes agree however a file spells a class, as 1, 1.0 or true.
+    return pd.Index(hash_rows(pd.DataFrame(labels))).get_indexer(hash_rows(column.to_frame()))
 
 
 def by_label(version: StoredVersion, rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -67,17 +96,10 @@ def as_dataset(version: StoredVersion, rows: pd.DataFrame) -> Dataset:
             raise InputError(f"{error} The champion predicts numbers.") from None
         target = Target(record.target, "regression", values)
     else:
-        # Hashes agree however a file spells a class, as 1, 1.0 or true.
-        codes = pd.Index(hash_rows(pd.DataFrame(labels))).get_indexer(hash_rows(column.to_frame()))
-        if (codes < 0).any():
-            raise InputError(
-                f"{record.target!r} has the class {as_text(column[codes < 0]).iloc[0]!r}, which "
-                "the champion does not know. Correct the labels, or retune and promote."
-            )
         names = [str(each) for each in labels.tolist()]
         positive = names.index(str(roles["positive"])) if roles.get("positive") is not None else 1
         task: Any = record.task
-        target = Target(record.target, task, codes, labels, positive)
+        target = Target(record.target, task, _codes(labels, column), labels, positive)
     weights, groups, times = (
         _column(rows, n) for n in (roles.get("weight"), record.group, record.time)
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Protocol
 
@@ -28,6 +29,7 @@ from prefect_hpo.registry.packaging import MODEL_FORMAT, RECORD_FILE, FittedMode
 from prefect_hpo.registry.table_record import ScoreRecord, TableFiles
 from prefect_hpo.registry.versions import CHALLENGER, CHAMPION, Registry, load_tuned_model
 
+BREAK = "break"
 SCORED_FOLDER = "scored"
 _SCORED_FILE = "fitted.pickle"
 
@@ -113,6 +115,7 @@ class StoredVersion:
         record, suspect = self.table.record, self.table.suspect
         return Baseline(
             *(self.version, self.inputs, self.known, suspect, guess, tuple(record.signs)),
+            holds=record.holds,
             until=record.until if record.data["time"] == table.study.data.time else None,
             profile=record.profile,
             fit=record.fit,
@@ -128,13 +131,19 @@ def save_scored_fit(fitted: FittedModel, lineage: Lineage, model_folder: Path) -
 
 
 class Shelf(Protocol):
-    """The `champion`, the one before it, and a later version whose table was `doubted`."""
+    """The `champion`, the one before it, and a later version whose table was `doubted`.
+
+    `before_break` is the champion before the latest one whose table showed a break.
+    """
 
     @property
     def champion(self) -> StoredVersion | None: ...
 
     @property
     def previous(self) -> StoredVersion | None: ...
+
+    @property
+    def before_break(self) -> StoredVersion | None: ...
 
     @property
     def doubted(self) -> StoredVersion | None: ...
@@ -160,6 +169,15 @@ class RegistryShelf:
         with suppress(InputError):  # It was deleted.
             for number in self.registry.earlier_champions(self.entry) if self.entry else []:
                 return self._usable(self.registry.version(str(number)))
+        return None
+
+    @cached_property
+    def before_break(self) -> StoredVersion | None:
+        numbers = self.registry.earlier_champions(self.entry) if self.entry else []
+        with suppress(InputError):
+            for number, before in pairwise(numbers):
+                if self.registry.version(str(number)).tags.get(Tag.DOUBTED) == BREAK:
+                    return self._usable(self.registry.version(str(before)))
         return None
 
     @cached_property

@@ -60,6 +60,7 @@ class TableRecord(BaseModel):
     sent_columns: list[str]
     until: float | None
     signs: list[Sign]
+    holds: int
     profile: Profile
     fit: UsualFit
     scores: list[ScoreRecord]

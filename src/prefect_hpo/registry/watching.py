@@ -11,11 +11,12 @@ import pandas as pd
 from sklearn.metrics import get_scorer_names
 
 from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.text import counted
 from prefect_hpo.data.checks.column_signs import LEAST_ROWS, drifted_columns, unusable_columns
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.scoring import Metric, Predictions
 from prefect_hpo.registry.bootstrap import Bootstrap, independent_units
-from prefect_hpo.registry.later_rows import as_dataset, by_label, new_rows
+from prefect_hpo.registry.later_rows import as_dataset, by_label, new_rows, scorable
 from prefect_hpo.registry.stored import StoredVersion
 from prefect_hpo.registry.table_record import ScoreRecord
 
@@ -23,6 +24,7 @@ State = Literal["sound", "degraded", "cannot_serve", "unknown"]
 DEGRADED_STATES = ("degraded", "cannot_serve")
 STANDARD_ERRORS = 3.0
 LEAST_FALL = 0.1
+MOST_STRANGE_SHARE = 0.01
 LEAST_LEAD = 0.05
 # A champion is checked time and again, so a lead must be surer than in one comparison.
 CLEAR_LEAD = 0.999
@@ -45,6 +47,10 @@ class Health:
     rows: int = 0
     unlabelled: int = 0
     drift: list[str] = field(default_factory=list)
+
+    @property
+    def rests_on_labels(self) -> bool:
+        return self.score is not None or (self.state == "degraded" and not self.drift)
 
     @property
     def degraded(self) -> bool:
@@ -80,6 +86,10 @@ def check_health(version: StoredVersion, table: pd.DataFrame, scorer: Any = None
     if unusable := unusable_columns(table, version.inputs, profile):
         return cannot_serve(number, " and ".join(each.evidence for each in unusable))
     labelled, unlabelled = by_label(version, new_rows(version, table))
+    labelled, strange = scorable(version, labelled)
+    if len(strange) > max(MOST_STRANGE_SHARE * len(labelled), 1):
+        reason = f"{len(strange):,} new rows have a class that version {number} lacks, such as"
+        return Health(number, "degraded", f"{reason} {strange.iloc[0]!r}.", rows=len(strange))
     try:
         scored = _score(version, labelled, scorer)
         features = version.conform(unlabelled, version.inputs)
@@ -101,7 +111,9 @@ def check_health(version: StoredVersion, table: pd.DataFrame, scorer: Any = None
         figures = {"metric": record.metric, "score": scored.score, "record": record.score}
         figures["floor"] = scored.floor
     elif not drift:
-        facts.append(f"{len(labelled):,} new labelled rows are too few to score version {number}.")
+        facts.append(
+            f"Version {number} has no score yet, on {counted(len(labelled), 'new labelled row')}."
+        )
     if drift:
         facts.append(f"In {len(features):,} new rows without a label, {', and '.join(drift)}.")
     elif profile and len(features) >= LEAST_ROWS:
@@ -127,6 +139,7 @@ def lead_of_previous(
         return None
     with suppress(Exception):  # An earlier version that fails is no candidate.
         rows, _ = by_label(champion, new_rows(previous, new_rows(champion, table)))
+        rows, _ = scorable(champion, rows)
         ours, own = _score(champion, rows, scorer), _score(previous, rows, scorer)
         if ours is None or own is None or own.score < own.floor:
             return None

@@ -64,9 +64,9 @@ class UsualFit(BaseModel):
 class Baseline:
     """A version as a yardstick. The first models lack `profile` and `fit`.
 
-    `suspect` has the hashes of the rows that the checks doubted, on these `signs`. `guess` gives
-    its answers for rows of today's table, or `None` if it cannot. `until` is the newest time in
-    its table.
+    `suspect` has the hashes of the rows that the checks doubted, on these `signs`, for so many
+    `holds` in a row. `guess` gives its answers for rows of today's table, or `None` if it cannot.
+    `until` is the newest time in its table.
     """
 
     version: int
@@ -75,6 +75,7 @@ class Baseline:
     suspect: Hashes
     guess: Callable[[Rows], Floats | None]
     signs: tuple[Sign, ...] = ()
+    holds: int = 0
     until: float | None = None
     profile: Profile | None = None
     fit: UsualFit | None = None

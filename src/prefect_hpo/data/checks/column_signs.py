@@ -24,6 +24,7 @@ MOST_ROWS = 4000
 LEAST_ROWS = 24
 LEAST_WEIGHT = 0.3
 MOST_USUAL = 0.6
+MOST_USUALLY_STUCK = 0.45
 LEAST_SKILL_JUMP = 0.2
 CERTAIN_SKILL = 0.998
 NEAR_SKILL = 0.9
@@ -90,7 +91,7 @@ def unusual_looks(column: pd.Series, profile: ColumnProfile, rows: int, room: Ro
 
     if is_beyond(now.gaps, usual.gaps):
         return f"is empty in {now.gaps:.0%}, against the usual {profile.shares[-1]:.0%}"
-    if is_beyond(now.stuck, usual.stuck):
+    if is_beyond(now.stuck, usual.stuck) and usual.stuck < MOST_USUALLY_STUCK:
         return f"has one and the same value in {now.stuck:.0%}, against at most {usual.stuck:.0%}"
     if not is_beyond(now.distance, max(usual.distance, room.least_distance)):
         return None
@@ -108,7 +109,8 @@ def certain_leaks(
         column = profile.columns.get(name) if profile else None
         was_near = column is not None and (column.skill is None or column.skill > NEAR_SKILL)
         # Of a few rows with two classes, any good column may split them without a fault.
-        if skill >= CERTAIN_SKILL and not was_near and len(rows) >= LEAST_LEAK_ROWS:
+        is_certain = skill >= CERTAIN_SKILL and len(rows) >= LEAST_LEAK_ROWS
+        if is_certain and not was_near and not _only_follows_trend(dataset, rows, name):
             evidence = (
                 f"the column {name!r} gives {dataset.target.name!r} away: by itself it predicts it "
                 "all but exactly. If it is not known when a prediction is made, add it to data.drop"
@@ -116,6 +118,17 @@ def certain_leaks(
             yield Finding(
                 "leak", name, evidence, rows if len(rows) < len(dataset) / 2 else rows[:0]
             )
+
+
+def _only_follows_trend(dataset: Dataset, rows: Rows, name: str) -> bool:
+    """Whether a column says nothing of the target's steps, as with the time or the last value."""
+    if dataset.times is None or dataset.target.labels is not None:
+        return False
+    latest = rows[-MOST_ROWS:]
+    values, target = as_numbers(dataset.features[name].iloc[latest]), dataset.target.values[latest]
+    steps = pd.DataFrame({"column": values, "target": target}).diff()
+    is_smooth = steps.target.var() < np.var(target) / 2
+    return bool(is_smooth and not abs(steps.corr("spearman").to_numpy()[0, 1]) > NEAR_SKILL)
 
 
 def risen_skills(
@@ -182,8 +195,8 @@ def unusable_columns(rows: pd.DataFrame, inputs: Schema, profile: Profile | None
         elif entry["kind"] != "text" and describe(rows[present])["kind"] != entry["kind"]:
             try:
                 conform(rows, {name: entry})
-            except ValueError:
-                how = f"no longer holds {entry['kind']}s"
+            except ValueError as error:
+                how = f"holds more than {entry['kind']}s ({str(error).partition(', ')[2][:-1]})"
         if how:
             found.append(Finding("missing_column", name, f"the column {name!r} {how}"))
     return found

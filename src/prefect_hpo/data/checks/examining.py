@@ -1,6 +1,7 @@
 """Puts the signs together: which rows have changed since a version, and whether they are sound."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from prefect_hpo.data.checks.findings import Finding
 from prefect_hpo.data.checks.label_signs import BEYOND_CHANCE, SoundLabels, fisher
 from prefect_hpo.data.checks.probe import agreement, truth_of
 from prefect_hpo.data.checks.profile import MOST_ROWS, Profile, label_column
-from prefect_hpo.data.checks.row_signs import lost_rows, repeats
+from prefect_hpo.data.checks.row_signs import lopsided_weights, lost_rows, repeats
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.known_rows import Changes, KnownRows, Mask
 from prefect_hpo.data.splits import Rows, thinned
@@ -28,7 +29,7 @@ LEAST_SOUND_ROWS = 60
 LEAST_SOUND_SHARE = 0.05
 NEWEST_SHARE = 0.2
 # A first model that is held leaves none to serve, so its signs must be plainer.
-FIRST_MARGIN = 1.4
+FIRST_MARGIN = 1.7
 MOST_GUESSED_ROWS = 4000
 LEAST_REWRITTEN = 0.03
 LEAST_PROBE_AGREEMENT = 0.3
@@ -43,9 +44,10 @@ def examine_first(dataset: Dataset, rows: Rows) -> list[Finding]:
 def examine(dataset: Dataset, rows: Rows, now: KnownRows, then: Baseline) -> list[Finding]:
     """The signs in what has changed since a version. `now` has the hashes of `rows`."""
     changes, profile = Changes.between(then.known, now), then.profile
+    found = list(lopsided_weights(dataset, rows, profile))
     if not (changes.changed.any() or changes.gone.any()):
-        return []
-    found = [
+        return found
+    found += [
         *lost_rows(dataset, rows, then.known, changes, profile),
         *repeats(rows, then.known, now, changes),
     ]
@@ -90,7 +92,13 @@ def _label_breaks(
     """A large table is checked twice: thinned evenly, and its newest rows in full."""
     stride = len(sound) / len(labels.rows)
     sample = thinned(new, max(min(round(len(new) / stride), MOST_ROWS), 1))
-    if found := [*labels.outliers(new), *labels.breaks_in(sample)]:
+    found = list(labels.outliers(new))
+    for each in labels.breaks_in(sample):
+        # It holds for the rows between the sampled ones too.
+        first, last = np.flatnonzero(np.isin(new, each.rows))[[0, -1]]
+        reaches_end = each.rows[-1] == sample[-1]
+        found.append(replace(each, rows=new[first : None if reaches_end else last + 1]))
+    if found:
         yield from found
     elif len(sample) < len(new) / 2:
         count = min(len(new), MOST_ROWS // 6)
@@ -150,7 +158,7 @@ def _rewritten_breaks(dataset: Dataset, rows: Rows, then: Baseline) -> Iterator[
         guesses = then.guess(sample)
         if guesses is not None and (how := fit.misfit(guesses, truth_of(dataset, sample))):
             evidence = (
-                f"earlier rows were rewritten, and version {then.version} no longer fits them"
+                f"rows were rewritten or replaced, and version {then.version} does not fit them"
             )
             yield Finding("labels", dataset.target.name, f"{evidence}: {how}")
     name, target = dataset.target.name, label_column(dataset, thinned(rows, MOST_ROWS))
@@ -166,7 +174,7 @@ def _lost_learnability(labels: SoundLabels, profile: Profile) -> Iterator[Findin
     bar = max(BEYOND_CHANCE / np.sqrt(len(labels.rows)), LEAST_LOST_AGREEMENT * fisher(before))
     if fisher(before) - fisher(now) > bar:
         evidence = (
-            f"earlier rows were rewritten, and {name!r} is now harder to learn: it correlates "
+            f"rows were rewritten or replaced, and {name!r} is now harder to learn: it correlates "
             f"{now:.2f} with predictions, against {before:.2f} before"
         )
         yield Finding("labels", name, evidence)

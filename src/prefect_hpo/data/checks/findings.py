@@ -29,16 +29,19 @@ class Finding:
         """The evidence, led by its rows. `numbers` has each row's number in the source."""
         if not len(self.rows):
             return f"{self.evidence[0].upper()}{self.evidence[1:]}."
-        named = numbers[self.rows]
-        count, first, last = len(named), named.min(), named.max()
-        where = f"{count:,} rows between row {first:,} and row {last:,}"
-        if last - first + 1 == count:
-            where = f"rows {first:,} to {last:,}" if count > 1 else f"row {first:,}"
-        if dataset.times is not None:
-            times = dataset.times[self.rows]
-            ends = dict.fromkeys(_moment(each, dataset) for each in (times.min(), times.max()))
-            where += f" ({' to '.join(ends)})"
-        return f"In {where}, {self.evidence}."
+        return f"In {rows_in_words(self.rows, dataset, numbers)}, {self.evidence}."
+
+
+def rows_in_words(rows: Rows, dataset: Dataset, numbers: Rows) -> str:
+    count, first, last = len(rows), numbers[rows].min(), numbers[rows].max()
+    where = f"{count:,} rows between row {first:,} and row {last:,}"
+    if last - first + 1 == count:
+        where = f"rows {first:,} to {last:,}" if count > 1 else f"row {first:,}"
+    if dataset.times is None:
+        return where
+    times = dataset.times[rows]
+    ends = dict.fromkeys(_moment(each, dataset) for each in (times.min(), times.max()))
+    return f"{where} ({' to '.join(ends)})"
 
 
 def _moment(time: float, dataset: Dataset) -> str:

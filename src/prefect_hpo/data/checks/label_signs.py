@@ -1,7 +1,7 @@
 """Signs of broken labels in some rows, each judged by how the sound rows vary among themselves."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,7 @@ BEYOND_CHANCE = 4.5
 LEAST_AGREEMENT = 0.2
 LEAST_FISHER_DROP = 0.225
 LEAST_DROP = 0.02
+LEAST_DROP_IN_TIME = 0.1
 LEAST_LEVEL_JUMP = 0.5
 LEAST_SPREAD_RATIO = 5.0
 OTHER_UNITS = 8.0
@@ -68,7 +69,8 @@ def _runs(values: Any) -> tuple[Rows, Rows]:
 class SoundLabels:
     """The labels of `rows` that are taken to be sound, as a yardstick for others.
 
-    A jump or a collapse is a sign once it is `margin` times as large as the usual bar.
+    A run or a collapse must be `margin` times its usual bar, and a jump the square of that,
+    since growth can cause one.
     """
 
     dataset: Dataset
@@ -101,7 +103,22 @@ class SoundLabels:
         for sign in (self._spread, self._level, self._class_shares, self._collapse):
             found = [sign(rows[-size:], guesses[-size:], truth[-size:]) for size in sizes]
             if any(found):
-                yield max(filter(None, found), key=lambda each: each[0])[1]
+                finding = max(filter(None, found), key=lambda each: each[0])[1]
+                stretch = self._worst_stretch(squared_errors(guesses, truth), len(finding.rows))
+                yield replace(finding, rows=rows[stretch])
+
+    def _worst_stretch(self, errors: Floats, window: int) -> slice:
+        """Where a break begins and ends, given that it shows in the last `window` errors."""
+        earlier = squared_errors(self.probe.guesses, self.truth)
+        cap = np.quantile(earlier, 0.95)
+        usual, errors = np.minimum(earlier, cap).mean(), np.minimum(errors, cap)
+        sums = np.r_[0, np.cumsum(errors - (usual + errors[-window:].mean()) / 2)]
+        stop = int(np.argmax(sums - np.minimum.accumulate(sums)))
+        start = int(np.argmin(sums[: stop + 1]))
+        is_clear = errors[-window:].mean() > 2 * usual and stop - start >= window / 4
+        # An accident that has nearly reached the newest row has most likely reached it.
+        stop = len(errors) if len(errors) - stop < LEAST_WINDOW else stop
+        return slice(start, stop) if is_clear else slice(-window, None)
 
     def _period(self, size: int) -> int:
         return max(min(size, len(self.rows) // LEAST_WINDOWS), 2)
@@ -113,7 +130,7 @@ class SoundLabels:
         value, longest = target.values[rows[start]], _runs(earlier)[1].max()
         # The commonest label has long runs by chance alone.
         by_chance = np.log(1e-4 / len(rows)) / np.log(np.mean(earlier == value).clip(1e-9, 0.9999))
-        if length > max(2 * longest + 5, by_chance):
+        if length > max(2 * self.margin * longest + 5, by_chance):
             label = f"{value:g}" if target.labels is None else repr(target.labels[value].item())
             evidence = (
                 f"{self._name!r} is always {label}, and its longest run so far was {longest:,}"
@@ -186,7 +203,7 @@ class SoundLabels:
             reach[np.where(level > 0, means <= lately.max(axis=0), means >= lately.min(axis=0))] = 0
         # Of two classes, the one that rose is named.
         at = int(np.argmax(reach * (1 + 1e-6 * np.sign(level))))
-        if reach[at] <= self.margin:
+        if reach[at] <= self.margin**2:
             return None
         now, expected = truth[:, at].mean(), guesses[:, at].mean()
         what = f"averages {now:.5g}, where {by} {expected:.5g}"
@@ -208,7 +225,12 @@ class SoundLabels:
         least = min(LEAST_FISHER_DROP * (1 if is_exact else 2), 0.6 * fisher(usual))
         bar = max(BEYOND_HISTORY * worst, BEYOND_CHANCE * noise, least)
         reach = (fisher(usual) - fisher(now)) / bar
-        if reach <= self.margin or usual < LEAST_AGREEMENT or usual - now < LEAST_DROP:
+        is_slight = usual - now < LEAST_DROP
+        if self.dataset.times is not None:
+            is_slight |= (
+                usual - now < LEAST_DROP_IN_TIME and fisher(usual) - fisher(now) < 2 * least
+            )
+        if reach <= self.margin or usual < LEAST_AGREEMENT or is_slight:
             return None
         evidence = (
             f"{self._name!r} no longer follows the features: it correlates {now:.2f} with "

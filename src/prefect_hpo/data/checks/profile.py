@@ -131,6 +131,7 @@ class Profile(BaseModel):
     columns: dict[str, ColumnProfile]
     target: ColumnProfile
     agreement: float
+    effective_share: float | None = None
 
     @classmethod
     def of(cls, dataset: Dataset, rows: Rows, labels: SoundLabels | None = None) -> "Profile":
@@ -154,6 +155,9 @@ class Profile(BaseModel):
             columns=columns,
             target=ColumnProfile.of(label_column(dataset, rows[used]), sample, periods),
             agreement=agreement(labels.probe.guesses, labels.truth),
+            effective_share=None
+            if dataset.weights is None
+            else effective_share(dataset.weights[rows]),
         )
 
     def weighted_at_least(self, weights: Mapping[str, float]) -> "Profile":
@@ -162,6 +166,11 @@ class Profile(BaseModel):
             for name, each in self.columns.items()
         }
         return self.model_copy(update={"columns": columns})
+
+
+def effective_share(weights: Floats) -> float:
+    """Kish's effective sample size, as a share of the rows."""
+    return float(weights.mean() ** 2 / np.mean(weights**2))
 
 
 def label_column(dataset: Dataset, rows: Rows) -> pd.Series:

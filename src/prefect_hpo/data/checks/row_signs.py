@@ -6,7 +6,13 @@ import numpy as np
 import pandas as pd
 
 from prefect_hpo.data.checks.findings import Finding
-from prefect_hpo.data.checks.profile import MOST_ROWS, Profile, as_numbers, label_column
+from prefect_hpo.data.checks.profile import (
+    MOST_ROWS,
+    Profile,
+    as_numbers,
+    effective_share,
+    label_column,
+)
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.known_rows import Changes, KnownRows, is_among
 from prefect_hpo.data.splits import Rows, thinned
@@ -15,6 +21,7 @@ LEAST_KEPT = 0.8
 LEAST_GONE = 0.01
 LEAST_BIN_SHARE = 0.02
 MOST_KEPT_OF_BIN = 0.65
+LEAST_KEPT_EFFECTIVE = 0.25
 LEAST_COPIES = 20
 LEAST_COPIED_SHARE = 0.003
 BEYOND_CHANCE_COPIES = 0.05
@@ -73,3 +80,22 @@ def repeats(rows: Rows, then: KnownRows, now: KnownRows, changes: Changes) -> It
             f"each is a copy of another row, which was true of {usual:.0%} of the earlier rows"
         )
         yield Finding("repeats", None, evidence, rows[changes.new][is_copy])
+
+
+def lopsided_weights(dataset: Dataset, rows: Rows, profile: Profile | None) -> Iterator[Finding]:
+    """Whether a few rows have come to outweigh the others."""
+    if dataset.weights is None or profile is None or profile.effective_share is None:
+        return
+    now, before, weights = (
+        effective_share(dataset.weights[rows]),
+        profile.effective_share,
+        dataset.weights[rows],
+    )
+    if now < LEAST_KEPT_EFFECTIVE * before:
+        evidence = (
+            f"the weights reach {weights.max():.6g}, so that the table counts for {now:.1%} of its "
+            f"rows, against {before:.0%} so far"
+        )
+        yield Finding(
+            "units", None, evidence, rows[weights > np.average(weights, weights=weights) / 2]
+        )

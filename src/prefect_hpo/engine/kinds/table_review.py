@@ -10,7 +10,7 @@ import pandas as pd
 
 from prefect_hpo.core.text import counted
 from prefect_hpo.data.checks.baseline import Baseline
-from prefect_hpo.data.checks.findings import Finding, Sign
+from prefect_hpo.data.checks.findings import Finding, Sign, rows_in_words
 from prefect_hpo.data.checks.soundness import Soundness, assess
 from prefect_hpo.data.columns import find_column
 from prefect_hpo.data.prepared import CheckedTable, check_table
@@ -42,6 +42,7 @@ class Review:
     findings: list[str] = field(default_factory=list)
     outlasted: list[str] = field(default_factory=list)
     signs: list[Sign] = field(default_factory=list)
+    holds: int = 0
     doubted: Rows = field(default_factory=_no_rows)
     unjudged: Rows = field(default_factory=_no_rows)
     left_out: Rows = field(default_factory=_no_rows)
@@ -85,12 +86,8 @@ class Review:
         wide, notes = whole, [*whole.notes]
         if len(self.left_out):
             wide = check_table(whole.study, whole.rows.drop(index=self.left_out))
-            numbers = whole.numbers[self.left_out]
-            count, first, last = counted(len(numbers), "row"), numbers.min(), numbers.max()
-            notes.append(
-                f"Left out {count} that the checks found broken, from row {first:,} to row "
-                f"{last:,}. Each returns once it is corrected."
-            )
+            where = rows_in_words(self.left_out, whole.dataset, whole.numbers)
+            notes.append(f"Left out {where}, which the checks doubt. A corrected row returns.")
         if self.outlasted:
             notes.append(f"A change has lasted, and is taken to be real. {self.outlasted[0]}")
         if self.withheld:
@@ -146,9 +143,9 @@ def check_soundness(
         return version.baseline(table) if version and version.has_target_of(table) else None
 
     doubted = cache(lambda: baseline(shelf.doubted if shelf else None))
-    return assess(
-        table, baseline(champion), doubted, lambda: baseline(shelf.previous if shelf else None)
-    )
+    names = ("previous", "before_break") if shelf else ()
+    earlier = filter(None, (baseline(getattr(shelf, name)) for name in names))
+    return assess(table, baseline(champion), doubted, earlier)
 
 
 def _described(table: CheckedTable, soundness: Soundness) -> Review:
@@ -162,6 +159,7 @@ def _described(table: CheckedTable, soundness: Soundness) -> Review:
         outlasted=in_words(soundness.outlasted),
         signs=[each.sign for each in found],
         doubted=np.setdiff1d(rows, soundness.unjudged),
+        holds=soundness.holds,
         unjudged=soundness.unjudged,
         left_out=soundness.left_out,
     )

@@ -22,7 +22,7 @@ from prefect_hpo.engine.fingerprint import study_digest
 from prefect_hpo.engine.kinds.table_fit import StoredRecipe, TableFit
 from prefect_hpo.registry.bootstrap import Bootstrap, Estimate, independent_units
 from prefect_hpo.registry.packaging import Lineage, save_model, save_probe
-from prefect_hpo.registry.stored import save_scored_fit
+from prefect_hpo.registry.stored import BREAK, save_scored_fit
 from prefect_hpo.registry.table_record import ScoreRecord, TableFiles, TableRecord
 
 TRIED_ROWS = 50
@@ -47,17 +47,17 @@ class TableVersion:
         self._plan, self._table, self._holdout = scored.recipe.plan, table, holdout
         self._scored, self._dummy_score, self._fold_scores = scored, dummy_score, fold_scores
         self.served, self.note = scored, ""
-        self._order, aside = order_of(table.dataset), ThreadPoolExecutor(1)
-        # This process would only wait for the worker's fit.
-        self._profile = aside.submit(Profile.of, table.dataset, self._order)
-        aside.shutdown(wait=False)
-        if self._plan.study.refits_all:
-            other_columns = None if table is self._plan.table else table.dataset
-            larger = scored.recipe.fit(np.arange(len(table.dataset)), other_columns)
-            if fault := self._fault_of(larger):
-                self.note = f"The fit on all rows {fault}, so the scored fit is the version."
-            else:
-                self.served = larger
+        self._order, every_row = order_of(table.dataset), np.arange(len(table.dataset))
+        other_columns = None if table is self._plan.table else table.dataset
+        # This process would only wait for the worker's fit, so it profiles the table meanwhile.
+        with ThreadPoolExecutor(1) as aside:
+            profile = aside.submit(Profile.of, table.dataset, self._order)
+            larger = scored.recipe.fit(every_row, other_columns) if table.study.refits_all else None
+        self._profile = profile.result()
+        if larger is not None and (fault := self._fault_of(larger)):
+            self.note = f"The fit on all rows {fault}, so the scored fit is the version."
+        elif larger is not None:
+            self.served = larger
 
     def _fault_of(self, larger: TableFit) -> str | None:
         if not larger.is_allowed:
@@ -74,7 +74,7 @@ class TableVersion:
     def tags(self) -> dict[str, str]:
         review, tags = self._plan.review, {}
         if review.signs or len(review.left_out):
-            tags[Tag.DOUBTED] = "true"
+            tags[Tag.DOUBTED] = BREAK if review.signs else "rows"
         if isinstance(self._scored.recipe, StoredRecipe) and review.recipe_run:
             tags[Tag.RECIPE_RUN] = review.recipe_run
         return tags
@@ -104,9 +104,10 @@ class TableVersion:
             data=plan.study.data.model_dump(mode="json", exclude={"source"}),
             hashed_columns=columns,
             sent_columns=list(dict.fromkeys([*data.schema, *review.sent_columns])),
-            until=None if data.times is None else data.times.max(),
+            until=None if data.times is None else _newest(data.times),
             signs=review.signs,
-            profile=self._profile.result(),
+            holds=review.holds,
+            profile=self._profile,
             fit=UsualFit.of(guesses, truth_of(data, holdout)),
             scores=list(self._scores(holdout)),
             settings=study_digest(plan.fingerprint),
@@ -142,6 +143,12 @@ class TableVersion:
                 estimate = bootstrap.estimate(metric.predictions(predictor, sample))
                 dummy = dummy_predictions(metric, split.search, sample).score()
                 yield _recorded(name, estimate, dummy, len(sample))
+
+
+def _newest(times: Any) -> float:
+    """The latest time, but for any that a slip has put far into the future."""
+    early, late = np.quantile(times, [0.01, 0.99])
+    return float(times[times <= late + (late - early)].max())
 
 
 def _recorded(metric: str, holdout: Estimate, dummy: float, rows: int) -> ScoreRecord:
