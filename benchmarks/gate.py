@@ -152,7 +152,11 @@ def main():
     if arguments.only in (None, "first"):
         tables = [*bundled_tables(), *(tables_in(arguments.tables) if arguments.tables else ())]
         for name, frame, settings in tables:
-            best = searched(prepared(frame, model="hist_gradient_boosting", **settings), 1)
+            try:
+                best = searched(prepared(frame, model="hist_gradient_boosting", **settings), 1)
+            except InputError as error:
+                print(f"{name}: refused. {error}")
+                continue
             scores = f"{best.holdout.value:.4g} against {best.dummy_score:.4g}"
             print(f"{name}: {'first' if best.beats_dummy else 'rejected'}, {scores}", flush=True)
 
