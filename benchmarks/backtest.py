@@ -20,7 +20,7 @@ from sklearn.metrics import roc_auc_score, root_mean_squared_error
 from threadpoolctl import threadpool_limits
 
 from benchmarks.retuning import Retunes, search
-from prefect_hpo.data.columns import conform
+from prefect_hpo.data.portable.columns import conform
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY
 from prefect_hpo.registry.gate import PROMOTING
 from prefect_hpo.registry.packaging import FittedModel

@@ -18,8 +18,8 @@ from sklearn import datasets
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.problem import Problem, Resource
-from prefect_hpo.data.columns import conform
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.columns import conform
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.prepared import check_table, split_table
 from prefect_hpo.hpo_strategies.catalog import make_strategy
 from prefect_hpo.hpo_strategies.simulation import Simulation

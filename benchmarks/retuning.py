@@ -13,7 +13,7 @@ from mlflow.entities import Run, RunData, RunInfo, RunTag
 from benchmarks.planning import header_of, plan_of
 from prefect_hpo.core.errors import SearchError, SuspectTableError
 from prefect_hpo.core.tags import Tag
-from prefect_hpo.data.columns import conform
+from prefect_hpo.data.portable.columns import conform
 from prefect_hpo.engine.inputs import REMEMBERED_SEARCHES
 from prefect_hpo.engine.kinds.table_contest import BestTrial
 from prefect_hpo.hpo_strategies.simulation import Simulation

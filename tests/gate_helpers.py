@@ -6,7 +6,7 @@ from sklearn.linear_model import Ridge
 
 from benchmarks.gate import prepared
 from prefect_hpo.core.problem import Resource
-from prefect_hpo.data.columns import conform
+from prefect_hpo.data.portable.columns import conform
 from prefect_hpo.registry.challenger import score_challenger
 from prefect_hpo.registry.packaging import FittedModel, Lineage
 from prefect_hpo.registry.stored import StoredVersion, Trained

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from helpers import churn_table, plan_for
 
-from prefect_hpo.data.columns import conform, describe
+from prefect_hpo.data.portable.columns import conform, describe
 
 
 def schema_of(table):

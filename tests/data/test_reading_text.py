@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from prefect_hpo.core.errors import InputError
+from prefect_hpo.data.portable import parsing
 from prefect_hpo.data.reading import read_table
-from prefect_hpo.data.tables import parsing
 from prefect_hpo.study.sources import ReadOptions
 
 CLEAN = """\

@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from prefect_hpo import InputError, tune
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.planning import kind_of, make_plan
 from prefect_hpo.tracking.store import connect

@@ -15,8 +15,8 @@ from scipy.spatial.distance import pdist
 from benchmarks import outcome as benchmark
 from prefect_hpo import InputError
 from prefect_hpo.core.jobs import Job
-from prefect_hpo.data.columns import conform, describe
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.columns import conform, describe
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.engine.kinds.outcome import make_work
 from prefect_hpo.hpo_strategies.evolution.lineage import Lineage
 from prefect_hpo.study.local_code import LocalCode

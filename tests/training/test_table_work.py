@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from prefect_hpo.core.jobs import Job
-from prefect_hpo.data.columns import conform
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.columns import conform
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.study.presets import PRESETS
 
 DIABETES = load_diabetes(as_frame=True).frame

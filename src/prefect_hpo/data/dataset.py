@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from prefect_hpo.core.errors import InputError, SuspectTableError, unknown
-from prefect_hpo.data.columns import Schema, as_text, conform, describe, find_column
 from prefect_hpo.data.identity import hash_rows
+from prefect_hpo.data.portable.columns import Schema, as_text, conform, describe, find_column
 from prefect_hpo.study.schema import DataSpec, Task
 
 MOST_NUMBERED_CLASSES = 20

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.scoring import QUICK_FORMULAS, Metric, Predictions
 from prefect_hpo.data.splits import Rows, thinned
 

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.data.columns import as_text, conform, describe, find_column
+from prefect_hpo.data.portable.columns import as_text, conform, describe, find_column
 from prefect_hpo.study.schema import DataSpec
 
 Hashes = NDArray[np.uint64]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pandas.api.types import infer_dtype
 
 from prefect_hpo.core.errors import InputError, unknown
-from prefect_hpo.data.tables import parsing
+from prefect_hpo.data.portable import parsing
 from prefect_hpo.data.tables.cleaning import blank_out, clean_names, from_arrow, name_key, tidy
 from prefect_hpo.data.tables.conversion import Converter
 from prefect_hpo.data.tables.fetching import Address, call_function, fetch_files, run_query

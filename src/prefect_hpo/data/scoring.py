@@ -15,7 +15,7 @@ from sklearn.utils import get_tags
 from prefect_hpo.core.errors import unknown
 from prefect_hpo.core.process import ignoring_warnings
 from prefect_hpo.data.dataset import Dataset
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.sklearn_private import response_methods, score_function
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.study.local_code import LocalCode

@@ -10,7 +10,7 @@ from scipy import stats
 
 from prefect_hpo.core.errors import SearchError
 from prefect_hpo.data.dummy import dummy_predictions
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.prepared import PreparedTable
 from prefect_hpo.data.scoring import Metric, Predictions
 from prefect_hpo.data.splits import Split

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.data.columns import as_text, conform, find_column
 from prefect_hpo.data.dataset import Dataset, Target, has_label, read_times, read_weights
 from prefect_hpo.data.identity import hash_rows, identities
 from prefect_hpo.data.known_rows import KnownRows, is_among, surplus
+from prefect_hpo.data.portable.columns import as_text, conform, find_column
 from prefect_hpo.data.splits import thinned
 from prefect_hpo.registry.stored import StoredVersion
 

@@ -19,8 +19,8 @@ from mlflow.types.schema import AnyType
 from pydantic import BaseModel
 
 from prefect_hpo.core.process import ignoring_warnings
-from prefect_hpo.data import columns, predictor
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable import columns, predictor
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.prepared import PreparedTable
 from prefect_hpo.data.splits import Rows
 
@@ -33,7 +33,7 @@ _ALWAYS_REQUIRED = ("mlflow", "cloudpickle", "numpy", "pandas", "pyarrow", "scik
 
 
 class ModelRecord(BaseModel):
-    """What the gate must know to compare a later model with this one."""
+    """What the gate must know to compare a later model with this one, and `predict` to read."""
 
     format: int = MODEL_FORMAT
     target: str
@@ -42,6 +42,8 @@ class ModelRecord(BaseModel):
     group: str | None
     time: str | None
     trained_until: float | None
+    id: str | None = None
+    read: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Lineage:
             identity_columns=table.identity_columns,
             group=spec.group,
             time=spec.time,
+            id=spec.id,
+            read=spec.read.model_dump(mode="json", exclude_defaults=True),
             trained_until=None if data.times is None else data.times[trained].max(),
         )
         groups = table.identities[:0] if data.groups is None else data.groups[trained]

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from prefect_hpo.data.columns import find_column
 from prefect_hpo.data.identity import identities
 from prefect_hpo.data.known_rows import Changes
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.columns import find_column
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.prepared import CheckedTable, PreparedTable
 from prefect_hpo.data.scoring import Predictions
 from prefect_hpo.data.splits import Rows

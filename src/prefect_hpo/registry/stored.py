@@ -19,9 +19,9 @@ from prefect_hpo.core.space import Floats
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.data.checks.baseline import Baseline
 from prefect_hpo.data.checks.probe import guesses_of
-from prefect_hpo.data.columns import Schema
 from prefect_hpo.data.known_rows import KnownRows
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.columns import Schema
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.prepared import CheckedTable
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.registry.gate import Incomparable

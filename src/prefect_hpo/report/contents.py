@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 from prefect_hpo.core.space import Floats
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.core.text import Table
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.scoring import Metric
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.report.leaderboard import Leaderboard

@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from prefect_hpo.data.dataset import Dataset
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.sklearn_private import forget_optimizer
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.study.models import Model

@@ -8,7 +8,7 @@ import cloudpickle
 
 from prefect_hpo.core.space import Space
 from prefect_hpo.data.dataset import Dataset
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.study.local_code import carrying_local_modules
 from prefect_hpo.study.models import Model

@@ -17,7 +17,7 @@ import numpy as np
 from prefect_hpo.core.jobs import Job, Result
 from prefect_hpo.core.problem import Guidance, Prior, Resource
 from prefect_hpo.core.space import Params, Range, params_key
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.scoring import Metric, Predictions
 from prefect_hpo.data.sklearn_private import score_function
 from prefect_hpo.data.splits import Folds, Rows

@@ -13,7 +13,7 @@ from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.problem import Resource
 from prefect_hpo.core.space import Params
 from prefect_hpo.data.dataset import Dataset
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.scoring import Metric, Predictions
 from prefect_hpo.data.splits import Folds, Rows
 from prefect_hpo.study.local_code import carrying_local_modules

@@ -11,9 +11,9 @@ from prefect_hpo.data.checks.findings import Sign
 from prefect_hpo.data.checks.label_signs import BEYOND_CHANCE, fisher
 from prefect_hpo.data.checks.probe import agreement, squared_errors
 from prefect_hpo.data.checks.profile import Profile
-from prefect_hpo.data.columns import Schema
 from prefect_hpo.data.identity import Hashes
 from prefect_hpo.data.known_rows import KnownRows
+from prefect_hpo.data.portable.columns import Schema
 from prefect_hpo.data.splits import Rows
 
 MOST_ERROR_RISE = 1.25

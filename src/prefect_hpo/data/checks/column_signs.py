@@ -16,8 +16,8 @@ from prefect_hpo.data.checks.profile import (
     rank_correlations,
 )
 from prefect_hpo.data.checks.skill import MOST_SKILL_ROWS, column_skills, monotone_skills
-from prefect_hpo.data.columns import Schema, conform, describe, find_column
 from prefect_hpo.data.dataset import Dataset
+from prefect_hpo.data.portable.columns import Schema, conform, describe, find_column
 from prefect_hpo.data.splits import Rows, thinned
 
 MOST_ROWS = 4000

@@ -9,7 +9,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from prefect_hpo.core.space import Floats
 from prefect_hpo.data.dataset import Dataset
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.splits import Rows, thinned
 
 MOST_TRAINING_ROWS = 2500

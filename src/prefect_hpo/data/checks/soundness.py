@@ -16,9 +16,9 @@ from prefect_hpo.data.checks.examining import (
 from prefect_hpo.data.checks.findings import NEVER_REAL, Finding
 from prefect_hpo.data.checks.probe import Probe, agreement, order_of, squared_errors, truth_of
 from prefect_hpo.data.checks.profile import MOST_ROWS
-from prefect_hpo.data.columns import find_column
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.known_rows import Changes, Mask, is_among, surplus
+from prefect_hpo.data.portable.columns import find_column
 from prefect_hpo.data.prepared import CheckedTable
 from prefect_hpo.data.splits import Rows, thinned
 

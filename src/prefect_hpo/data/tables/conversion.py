@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.data.tables import cleaning, parsing
+from prefect_hpo.data.portable import parsing
+from prefect_hpo.data.portable.values import (
+    ALWAYS_MISSING,
+    MISSING_AMONG_NUMBERS,
+    cleaned,
+    whole_numbers,
+)
+from prefect_hpo.data.tables.cleaning import blank_out
 from prefect_hpo.study.sources import ReadOptions
 
 SAMPLE_SIZE = 1000
@@ -41,7 +48,7 @@ class Converter:
         settled = (column for column in columns.values() if len(column.readings) == 1)
         shown = {(column.setting, *column.readings) for column in settled}
         typed = {name: self._choose(cells[name], column, shown) for name, column in columns.items()}
-        return cleaning.blank_out(pd.DataFrame(typed, copy=False), self.options.missing)
+        return blank_out(pd.DataFrame(typed, copy=False), self.options.missing)
 
     def _choose(
         self, cells: pd.Series, column: Column, shown: set[tuple[str | None, ...]]
@@ -62,8 +69,8 @@ class Converter:
         if not as_text and (plain := self._read_quickly(cells)):
             return plain
         codes, distinct = cells.factorize()
-        values = cleaning.cleaned(pd.Series(distinct))
-        values = values[~values.isin([*cleaning.ALWAYS_MISSING, *self.options.missing])]
+        values = cleaned(pd.Series(distinct))
+        values = values[~values.isin([*ALWAYS_MISSING, *self.options.missing])]
         if cells.name in self.booleans and values.isin(["true", "false"]).all():
             column = Column({"": (values == "true").astype("boolean")})
         elif as_text:
@@ -75,9 +82,7 @@ class Converter:
             spread = pd.Series(reading.reindex(range(len(distinct))).array.take(codes))
             if spread.dtype == "boolean" and not spread.hasnans:
                 spread = spread.astype("bool")
-            column.readings[key] = (
-                cleaning.whole_numbers(spread) if spread.dtype == "Int64" else spread
-            )
+            column.readings[key] = whole_numbers(spread) if spread.dtype == "Int64" else spread
         return column
 
     def _read_quickly(self, cells: pd.Series) -> Column | None:
@@ -92,7 +97,7 @@ class Converter:
         """The readings of a column's different values, or None if they are text."""
         if len(values) > SAMPLE_SIZE and _are_words(values.sample(SAMPLE_SIZE, random_state=0)):
             return None
-        values = values[~values.str.fullmatch(cleaning.MISSING_AMONG_NUMBERS)]
+        values = values[~values.str.fullmatch(MISSING_AMONG_NUMBERS)]
         if values.empty:
             return Column({"": pd.Series(dtype="float64")})
         is_date = parsing.look_like_dates(values)
@@ -105,7 +110,7 @@ class Converter:
     def _as_dates(self, cells: pd.Series, values: pd.Series) -> Column:
         try:
             tried = parsing.parse_dates(values)
-        except InputError as error:
+        except ValueError as error:
             raise InputError(f"Column {cells.name!r} {error}") from None
         if (given := self.options.date_order) and given in tried:
             tried = {given: tried[given]}
@@ -151,7 +156,7 @@ class Converter:
         return self._refusal(cells, value, advice)
 
     def _refusal(self, cells: pd.Series, value: str, advice: str) -> InputError:
-        place = self.locate(int((cleaning.cleaned(cells) == value).argmax()))
+        place = self.locate(int((cleaned(cells) == value).argmax()))
         return InputError(
             f"{place}: {value[:60]!r} in column {cells.name!r} {advice} "
             "To keep the column as text, add it to data.read.text."

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.data.tables.cleaning import ALWAYS_MISSING, MISSING_AMONG_NUMBERS, clean_names
+from prefect_hpo.data.portable.values import ALWAYS_MISSING, MISSING_AMONG_NUMBERS
+from prefect_hpo.data.tables.cleaning import clean_names
 from prefect_hpo.study.sources import ReadOptions
 
 SAMPLE_ROWS = 200

@@ -8,7 +8,7 @@ import pandas as pd
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Range, Space
-from prefect_hpo.data.columns import find_column
+from prefect_hpo.data.portable.columns import find_column
 from prefect_hpo.engine.fingerprint import digest
 from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.kind import Finished, Kind, Searched

@@ -12,7 +12,7 @@ from prefect_hpo.core.text import counted
 from prefect_hpo.data.checks.baseline import Baseline
 from prefect_hpo.data.checks.findings import Finding, Sign, rows_in_words
 from prefect_hpo.data.checks.soundness import Soundness, assess
-from prefect_hpo.data.columns import find_column
+from prefect_hpo.data.portable.columns import find_column
 from prefect_hpo.data.prepared import CheckedTable, check_table
 from prefect_hpo.data.scoring import resolve_metric
 from prefect_hpo.data.splits import Rows

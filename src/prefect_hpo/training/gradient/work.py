@@ -17,7 +17,7 @@ import numpy as np
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.jobs import Job, Result, Work
 from prefect_hpo.core.space import Params, params_key
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.study.descent import INNER_LOSS, DescentSettings
 from prefect_hpo.study.models import Model

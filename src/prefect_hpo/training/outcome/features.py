@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.core.space import Choice, Dimension, Floats, Params, Range, Space
-from prefect_hpo.data.columns import Schema, find_column
+from prefect_hpo.data.portable.columns import Schema, find_column
 from prefect_hpo.study.outcome import Bounds, Limits, OutcomeSpec
 
 MOST_CATEGORIES = 50

@@ -8,7 +8,7 @@ import pandas as pd
 
 from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.core.space import Floats
-from prefect_hpo.data.predictor import Predictor
+from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.outcome import Code, LinearBound, OutcomeSpec
 from prefect_hpo.training.outcome.features import Features, Strangeness

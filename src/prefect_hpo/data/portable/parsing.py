@@ -10,8 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prefect_hpo.core.errors import InputError
-from prefect_hpo.data.tables.cleaning import whole_numbers
+from .values import whole_numbers
 
 GROUP_SPACES = "[ \u00a0\u202f\u2009'\u2019]"
 SIGN = "[-+\u2212]?"
@@ -97,7 +96,7 @@ def parse_dates(values: pd.Series) -> dict[str, pd.Series]:
     """
     has_zone = values.str.contains(rf"{CLOCK}{ZONE}$")
     if has_zone.any() and not has_zone.all():
-        raise InputError(
+        raise ValueError(
             f"mixes times with a zone ({values[has_zone].iloc[0]!r}) and without "
             f"({values[~has_zone].iloc[0]!r}). Write them all one way."
         )
