@@ -20,7 +20,6 @@ from sklearn.metrics import roc_auc_score, root_mean_squared_error
 from threadpoolctl import threadpool_limits
 
 from benchmarks.retuning import Retunes, search
-from prefect_hpo.data.portable.columns import conform
 from prefect_hpo.hpo_strategies.catalog import DEFAULT_STRATEGY
 from prefect_hpo.registry.gate import PROMOTING
 from prefect_hpo.registry.packaging import FittedModel
@@ -75,7 +74,7 @@ class Replay:
             known = self.table[self.target][: self.cuts[period]]
             guess = np.full(len(rows), known.mean()) if known.nunique() > 2 else None
             return 0.5 if guess is None else root_mean_squared_error(rows[self.target], guess)
-        encoded = predictor.encode(conform(rows, predictor.schema))
+        encoded = predictor.encode(rows)
         if predictor.labels is None:
             return root_mean_squared_error(rows[self.target], predictor.respond("predict", encoded))
         chances = predictor.respond("predict_proba", encoded)[:, 1]

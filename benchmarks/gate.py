@@ -18,7 +18,6 @@ from sklearn import datasets
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.problem import Problem, Resource
-from prefect_hpo.data.portable.columns import conform
 from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.prepared import check_table, split_table
 from prefect_hpo.hpo_strategies.catalog import make_strategy
@@ -79,11 +78,11 @@ def retune(structure, challenger, seed, rows=1500):
     settings = {"cv": 2, **STRUCTURES[structure]}
     before, now = prepared(table[: rows * 4 // 5], **settings), prepared(table, **settings)
     theirs, ours = (
-        Predictor(now.dataset.schema, False, estimator=Weights(*weights))
+        Predictor(now.dataset.schema, estimator=Weights(*weights))
         for weights in ((1, 0), CHALLENGERS[challenger])
     )
     champion = Trained(theirs, Lineage.of(before, before.folds.split.search))
-    pairing = pair_models(ours, StoredVersion(1, conform, champion, champion), now)
+    pairing = pair_models(ours, StoredVersion(1, champion, champion), now)
     return compare(pairing, now.study.margin).decision
 
 

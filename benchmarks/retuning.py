@@ -13,7 +13,6 @@ from mlflow.entities import Run, RunData, RunInfo, RunTag
 from benchmarks.planning import header_of, plan_of
 from prefect_hpo.core.errors import SearchError, SuspectTableError
 from prefect_hpo.core.tags import Tag
-from prefect_hpo.data.portable.columns import conform
 from prefect_hpo.engine.inputs import REMEMBERED_SEARCHES
 from prefect_hpo.engine.kinds.table_contest import BestTrial
 from prefect_hpo.hpo_strategies.simulation import Simulation
@@ -104,7 +103,7 @@ class Retunes:
 
     def respond(self, method, rows):
         predictor = self.champion.served.predictor
-        return predictor.respond(method, predictor.encode(conform(rows, predictor.schema)))
+        return predictor.respond(method, predictor.encode(rows))
 
 
 def _call(ask, work):
@@ -117,7 +116,7 @@ def _call(ask, work):
 def _stored(number, version, table):
     served = Trained(version.served.model.predictor, Lineage.of(table, version.served.rows))
     files = version.table_files()
-    return StoredVersion(number, conform, served, served, files, files.record.scores)
+    return StoredVersion(number, served, served, files, files.record.scores)
 
 
 def _as_history(plan, ledger):

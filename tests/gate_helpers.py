@@ -6,7 +6,6 @@ from sklearn.linear_model import Ridge
 
 from benchmarks.gate import prepared
 from prefect_hpo.core.problem import Resource
-from prefect_hpo.data.portable.columns import conform
 from prefect_hpo.registry.challenger import score_challenger
 from prefect_hpo.registry.packaging import FittedModel, Lineage
 from prefect_hpo.registry.stored import StoredVersion, Trained
@@ -37,6 +36,4 @@ class Entrant:
         """A champion without a recipe, which is compared as it is."""
         served = self.table.rows.index if self.study.refits_all else self.split.search
         lineages = (Lineage.of(self.table, rows) for rows in (served, self.split.search))
-        return StoredVersion(
-            1, conform, *(Trained(self.scored.predictor, each) for each in lineages)
-        )
+        return StoredVersion(1, *(Trained(self.scored.predictor, each) for each in lineages))

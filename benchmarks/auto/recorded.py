@@ -104,7 +104,7 @@ class Case:
         if self._test is None:
             dataset, split = self.table.dataset, self.table.folds.split
             training = TrainingRows(dataset, self.model, split.search)
-            encoded = training.blank.encode(dataset.features.iloc[split.holdout])
+            encoded = training.blank.encode(dataset.given.iloc[split.holdout])
             self._test = training, encoded, split.holdout
         return self._test
 

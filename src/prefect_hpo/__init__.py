@@ -4,7 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from prefect_hpo.api import check, compare, minimize, outcome, promote, resume, rollback, tune
+    from prefect_hpo.api import (
+        check,
+        compare,
+        load,
+        minimize,
+        outcome,
+        promote,
+        resume,
+        rollback,
+        tune,
+    )
     from prefect_hpo.core.errors import InputError, SearchError
     from prefect_hpo.deployments.status import status
     from prefect_hpo.flows.strategies import tune_with
@@ -25,6 +35,7 @@ __all__ = [
     "TuneResult",
     "check",
     "compare",
+    "load",
     "minimize",
     "outcome",
     "promote",

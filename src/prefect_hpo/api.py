@@ -19,6 +19,7 @@ from prefect_hpo.study.schema import Bilevel, SearchSettings, Study
 from prefect_hpo.study.sources import ReadOptions
 
 if TYPE_CHECKING:
+    from prefect_hpo.registry.estimator import TunedEstimator
     from prefect_hpo.report.check_result import CheckResult
     from prefect_hpo.report.comparison import Comparison
 
@@ -90,6 +91,22 @@ def compare(
             held.enter_context(prefect_api())
             from prefect_hpo.flows.strategies import compare_strategies
         return compare_strategies(loaded, strategies, seeds, progress)
+
+
+def load(name: str, version: int | str | None = None) -> "TunedEstimator":
+    """The champion, or a version by number or alias, as a fitted scikit-learn estimator.
+
+    It takes raw rows, so that SHAP and `permutation_importance` speak of the table's own columns.
+    """
+    from prefect_hpo.registry.estimator import TunedEstimator
+    from prefect_hpo.registry.saved_model import SavedModel
+    from prefect_hpo.registry.versions import CHAMPION, Registry
+    from prefect_hpo.tracking.store import connect, own_mlflow_settings
+
+    with own_mlflow_settings():
+        registry = Registry(connect(), name)
+        found = registry.version(CHAMPION if version is None else str(version))
+        return TunedEstimator.of(name, int(found.version), SavedModel.of(registry, found).predictor)
 
 
 def promote(name: str, version: int | str) -> int:

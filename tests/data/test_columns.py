@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 from helpers import churn_table, plan_for
 
-from prefect_hpo.data.portable.columns import conform, describe
+from prefect_hpo.data.portable.columns import conform, learn
 
 
 def schema_of(table):
-    return {name: describe(table[name]) for name in table}
+    return {name: learn(table[name]) for name in table}
 
 
 def test_rows_as_json_sends_them_conform_to_what_training_saw():
@@ -41,7 +41,7 @@ def test_rows_as_json_sends_them_conform_to_what_training_saw():
     [
         ({"age": "old"}, "'age', row 1: 'old' is not a number"),
         ({"joined": "01/02/2024"}, "is not a date"),
-        ({"joined": 45293}, "is not a date"),
+        ({"joined": 2024001}, "is not a date"),
     ],
 )
 def test_a_value_of_the_wrong_kind_is_refused_with_its_place(changes, message):

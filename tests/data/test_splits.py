@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.data.dataset import build_dataset
+from prefect_hpo.data.dataset import Needs, build_dataset
 from prefect_hpo.data.identity import identities
 from prefect_hpo.data.splits import MOST_TIME_HOLDOUT_ROWS, Folds, split_rows
 from prefect_hpo.study.loading import load_study
@@ -20,7 +20,7 @@ def table(rows, seed=0, **columns):
 
 def cut(rows, **settings):
     study = load_study(rows, name="splits", target="y", **settings)
-    dataset = build_dataset(rows, study.data, [])
+    dataset = build_dataset(rows, rows, study.data, [], {}, Needs())
     split = split_rows(dataset, identities(rows, list(dataset.schema)), study)
     return split, Folds(dataset, split, study.cv, study.seed)
 

@@ -15,7 +15,7 @@ from scipy.spatial.distance import pdist
 from benchmarks import outcome as benchmark
 from prefect_hpo import InputError
 from prefect_hpo.core.jobs import Job
-from prefect_hpo.data.portable.columns import conform, describe
+from prefect_hpo.data.portable.columns import conform, learn
 from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.engine.kinds.outcome import make_work
 from prefect_hpo.hpo_strategies.evolution.lineage import Lineage
@@ -46,10 +46,10 @@ class Formula:
 def work_for(function, table, **options):
     defaults = {"evaluations": 1500, "islands": 1, "count": 1, "penalty": "none"}
     outcome = load_outcome("model", reference=table, **defaults | options).objective
-    schema = {name: describe(column) for name, column in table.items()}
-    features = Features(outcome, schema, conform, conform(table, schema))
+    schema = {name: learn(column) for name, column in table.items()}
+    features = Features(outcome, schema, conform(table, schema))
     landscape = Landscape(
-        outcome, Predictor(schema, False, None, Formula(function)), features, LocalCode(".")
+        outcome, Predictor(schema, None, Formula(function)), features, LocalCode(".")
     )
     return make_work(outcome, landscape, Lineage.Options(population=20), seed=0)
 

@@ -105,7 +105,7 @@ def test_a_version_that_loads_but_cannot_predict_is_not_promoted(shelf, name):
     shelf.add(GOOD)
     row, _ = load_probe(shelf.files(2))
     assert row.to_numpy().tolist() == [[1, 1]]
-    code = shelf.files(2) / "artifacts" / "predictor.py"
+    code = shelf.files(2) / "artifacts" / "code" / "predictor.py"
     code.write_text(code.read_text() + "\nPredictor.encode = lambda *_: 1 / 0\n")
     with pytest.raises(SearchError, match=r"version 2 does not work here.*ZeroDivisionError"):
         promote(name, 2)

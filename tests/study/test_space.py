@@ -73,7 +73,9 @@ def test_each_discrete_value_has_its_share(entry, shares):
 
 def test_whole_bounds_give_integers_unless_the_default_is_a_float():
     bounds = {"low": 1, "high": 9}
-    space = parse_space({"a": bounds, "b": bounds, "c": {**bounds, "type": "float"}}, {"b": 1.0})
+    space = parse_space(
+        {"a": bounds, "b": bounds, "c": {**bounds, "type": "float"}}, lambda name, *_: name != "b"
+    )
     assert [type(value) for value in space.from_unit([0.3] * 3).values()] == [int, float, float]
 
 

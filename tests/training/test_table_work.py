@@ -13,7 +13,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from prefect_hpo.core.jobs import Job
-from prefect_hpo.data.portable.columns import conform
 from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.study.presets import PRESETS
 
@@ -160,7 +159,7 @@ def test_every_preset_learns_from_a_messy_table(preset, task):
         **pickle.loads(plan.work.refit([(params, 1)], plan.table.folds.split.search)[0])
     )
     odd = table.head(5).assign(plan="never seen", age=None, joined=None)
-    encoded = predictor.encode(conform(odd, predictor.schema))
+    encoded = predictor.encode(odd)
     assert not pd.isna(predictor.respond("predict", encoded)).any()
     if task == "multiclass":
         assert predictor.respond("predict_proba", encoded).sum(axis=1) == pytest.approx(1, abs=1e-5)

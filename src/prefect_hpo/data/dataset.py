@@ -1,7 +1,7 @@
 """A table with its columns in their roles: features, target, weights, groups and time."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,25 +10,44 @@ import pandas as pd
 
 from prefect_hpo.core.errors import InputError, SuspectTableError, unknown
 from prefect_hpo.data.identity import hash_rows
-from prefect_hpo.data.portable.columns import Schema, as_text, conform, describe, find_column
+from prefect_hpo.data.portable.columns import Schema, conform, describe, find_column, learn
+from prefect_hpo.data.portable.text import as_text
+from prefect_hpo.data.portable.values import plain
+from prefect_hpo.data.reading import typed_text
 from prefect_hpo.study.schema import DataSpec, Task
+from prefect_hpo.study.settings import to_seconds
 
 MOST_NUMBERED_CLASSES = 20
 LEAST_RATING_LEVELS = 5
 RARE_END_SHARE = 0.1
 LEAST_ROWS = 20
+Spellings = Mapping[str, Mapping[str, Any]]
 _ID_NAME = re.compile(r"(?i:^(id|index|no|row|key|uuid|unnamed: \d+)$|[_ .-]id$)|[a-z]I[dD]$")
 
 
 @dataclass(frozen=True)
 class Target:
-    """The column to predict. `values` are numbers, or positions in the sorted class `labels`."""
+    """The column to predict. `values` are numbers, or positions in the sorted class `labels`.
+
+    `chosen` is the position of the class that the study names as positive.
+    """
 
     name: str
     task: Task
     values: Any
     labels: Any = None
-    positive: int = 1
+    chosen: int | None = None
+
+    @property
+    def positive(self) -> int:
+        return 1 if self.chosen is None else self.chosen
+
+    def as_given(self, rows: Any, index: pd.Index) -> pd.Series:
+        """These rows' labels, for the user's own code."""
+        values = self.values[rows]
+        return pd.Series(
+            values if self.labels is None else self.labels[values], index, name=self.name
+        )
 
 
 def read_target(column: pd.Series, spec: DataSpec, classifies: bool | None) -> Target:
@@ -37,7 +56,7 @@ def read_target(column: pd.Series, spec: DataSpec, classifies: bool | None) -> T
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(column.cat.categories.dtype)
         classifies = True if classifies is None else classifies
-    entry = describe(column)
+    entry = describe(column := plain(column))
     if entry["kind"] == "date":
         raise InputError(f"The target {name!r} holds dates. Predict a number or a class.")
     if column.nunique() < 2:
@@ -76,8 +95,10 @@ def _looks_like_classes(numbers: Any) -> bool:
 
 
 def _classes(column: pd.Series, entry: dict[str, Any], spec: DataSpec) -> Target:
-    if entry["kind"] == "text" or (column.astype(float) % 1 != 0).any():
+    if entry["kind"] == "text":
         values = as_text(column).to_numpy(str)
+    elif (column.astype(float) % 1 != 0).any():
+        values = column.to_numpy(float)
     else:
         # One gap in the file makes floats of whole numbers; the labels are still 0 and 1.
         values = column.to_numpy(bool if entry["dtype"] == "bool" else np.int64)
@@ -103,22 +124,45 @@ def _classes(column: pd.Series, entry: dict[str, Any], spec: DataSpec) -> Target
 
 @dataclass(frozen=True)
 class Dataset:
-    """Columns by role. `groups` are hashes. `times` are seconds if `dated`, else as given."""
+    """Columns by role. `features` are plain, and models and scorers take them from `given`.
+
+    `given` is indexed by each row's position among the `source_rows` of the user's table. `groups`
+    are hashes of the `group_values`. `times` and `gap` are seconds if `dated`, else as given.
+    """
 
     features: pd.DataFrame
+    given: pd.DataFrame
     schema: Schema
     target: Target
     weights: Any = None
     groups: Any = None
     times: Any = None
     dated: bool = False
+    gap: float = 0.0
+    group_values: Any = None
+    source_rows: int = 0
 
     def __len__(self) -> int:
         return len(self.features)
 
     def without(self, columns: Collection[str]) -> "Dataset":
         schema = {name: entry for name, entry in self.schema.items() if name not in columns}
-        return replace(self, features=self.features[list(schema)], schema=schema)
+        names = list(schema)
+        return replace(self, features=self.features[names], given=self.given[names], schema=schema)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a study's models and metric ask of its table.
+
+    `classifies` is what they imply, if anything. One of them `encodes` its columns, one must get
+    `every_column`, and code of the user's gets the user's `own_columns`.
+    """
+
+    classifies: bool | None = None
+    encodes: bool = True
+    every_column: bool = False
+    own_columns: bool = False
 
 
 def column_named(name: str, table: pd.DataFrame, setting: str) -> str:
@@ -128,9 +172,9 @@ def column_named(name: str, table: pd.DataFrame, setting: str) -> str:
 
 
 def has_label(target: pd.Series) -> Any:
-    return np.asarray(
-        target.notna() & (target != "") if target.dtype.kind == "O" else target.notna()
-    )
+    if (target := plain(target)).dtype.kind == "O":
+        return np.asarray(as_text(target).str.strip().fillna("") != "")
+    return np.asarray(target.notna())
 
 
 def labelled_rows(table: pd.DataFrame, spec: DataSpec, notes: list[str]) -> pd.DataFrame:
@@ -148,14 +192,17 @@ def labelled_rows(table: pd.DataFrame, spec: DataSpec, notes: list[str]) -> pd.D
 
 
 def build_dataset(
+    source: pd.DataFrame,
     table: pd.DataFrame,
     spec: DataSpec,
     notes: list[str],
-    *,
-    classifies: bool | None = None,
-    keeps_id_like: bool = False,
+    spellings: Spellings,
+    needs: Needs,
 ) -> Dataset:
-    """Gives the columns of labelled rows their roles. Those left out are added to `notes`."""
+    """Gives roles to the columns of `table`, which has the labelled rows of the `source`.
+
+    What is left out, or read as other than text, is added to `notes`.
+    """
     roles = {
         role: column_named(name, table, f"data.{role}")
         for role in ("target", "id", "group", "weight", "time")
@@ -165,31 +212,55 @@ def build_dataset(
         raise InputError(f"{roles['target']!r} is the target, so it can have no other role.")
     unused = {column_named(name, table, "data.drop") for name in spec.drop}
     unused |= {name for role, name in roles.items() if role != "time"}
-    names = [name for name in table.columns if name not in unused]
-    if not keeps_id_like:
+    columns = {name: column for name, column in table.items() if name not in unused}
+    time = roles.get("time")
+    encoded = [name for name in columns if needs.encodes or name == time]
+    typed, found = typed_text(table, spec.read, encoded)
+    if as_numbers := [name for name in typed if name != time]:
+        notes.append(f"Read as numbers or dates, though they hold text: {', '.join(as_numbers)}.")
+    if not needs.every_column:
         for what, applies in (("id-like", _is_id_like), ("empty", lambda c: c.isna().all())):
-            if found := [n for n in names if n != roles.get("time") and applies(table[n])]:
-                notes.append(f"Left out {what} columns: {', '.join(found)}.")
-                names = [name for name in names if name not in found]
-    if not names:
+            if gone := [n for n, c in columns.items() if n != time and applies(typed.get(n, c))]:
+                notes.append(f"Left out {what} columns: {', '.join(gone)}.")
+                columns = {name: columns[name] for name in columns if name not in gone}
+    if not columns:
         raise InputError(" ".join(["No column is left to learn from.", *notes, "Add features."]))
-    schema = {name: describe(table[name]) for name in names}
-    times, dated = read_times(table[roles["time"]]) if "time" in roles else (None, False)
-    if dated and roles["time"] in schema and schema[roles["time"]]["kind"] == "text":
-        schema[roles["time"]] = {"kind": "date", "zone": None}
-    if spec.read.missing:
-        schema = {n: {**entry, "missing": list(spec.read.missing)} for n, entry in schema.items()}
+    markers = {"missing": list(spec.read.missing)} if spec.read.missing else {}
+    written = {**spellings, **found}
+    schema = {
+        name: learn(column, typed.get(name), {**written.get(name, {}), **markers})
+        for name, column in columns.items()
+    }
+    times, dated = (None, False) if time is None else read_times(table[time], written.get(time))
+    if dated and time in schema and schema[time]["kind"] == "text":
+        schema[time] |= {"kind": "date", "zone": None}
     features = conform(table, schema)
-    target = read_target(table[roles["target"]], spec, classifies)
-    weights = read_weights(table[roles["weight"]]) if "weight" in roles else None
-    groups = None
-    if "group" in roles:
-        groups = hash_rows(_complete(table[roles["group"]], "group").to_frame())
-    return Dataset(features, schema, target, weights, groups, times, dated)
+    groups = _complete(table[roles["group"]], "group") if "group" in roles else None
+    return Dataset(
+        features,
+        table[list(schema)] if needs.own_columns else features.set_axis(table.index),
+        schema,
+        read_target(table[roles["target"]], spec, needs.classifies),
+        read_weights(table[roles["weight"]]) if "weight" in roles else None,
+        None if groups is None else hash_rows(groups.to_frame()),
+        times,
+        dated,
+        _gap(spec.gap or 0.0, dated),
+        None if groups is None else groups.to_numpy(),
+        len(source),
+    )
+
+
+def _gap(span: float | str, dated: bool) -> float:
+    if span and dated != isinstance(span, str):
+        form = "a span such as 7d" if dated else "a plain number"
+        held = "dates" if dated else "numbers"
+        raise InputError(f"The time column holds {held}, so data.gap must be {form}.")
+    return to_seconds(span)
 
 
 def _is_id_like(column: pd.Series) -> bool:
-    entry = describe(column)
+    entry = describe(column := plain(column))
     named_id = entry.get("dtype") == "int64" and _ID_NAME.search(str(column.name))
     return bool(entry["kind"] == "text" or named_id) and column.nunique() > 0.95 * len(column)
 
@@ -205,7 +276,9 @@ def _complete(column: pd.Series, role: str) -> pd.Series:
 
 def _converted(column: pd.Series, role: str, entry: dict[str, Any]) -> pd.Series:
     try:
-        converted = conform(column.to_frame(), {str(column.name): entry}).iloc[:, 0]
+        converted = (
+            conform(column.to_frame(), {str(column.name): entry}).iloc[:, 0].set_axis(column.index)
+        )
     except ValueError as error:
         raise InputError(f"data.{role}: {error}") from None
     return _complete(converted, role)
@@ -218,8 +291,9 @@ def read_weights(column: pd.Series) -> Any:
     return weights
 
 
-def read_times(column: pd.Series) -> tuple[Any, bool]:
+def read_times(column: pd.Series, written: Mapping[str, Any] | None = None) -> tuple[Any, bool]:
+    """The times, and whether they are dates. `written` is as in the column's schema entry."""
     if describe(column)["kind"] == "number":
         return _converted(column, "time", {"kind": "number"}).to_numpy(), False
-    dates = _converted(column, "time", {"kind": "date", "zone": "UTC"})
+    dates = _converted(column, "time", {**(written or {}), "kind": "date", "zone": "UTC"})
     return (dates - pd.Timestamp(0)).dt.total_seconds().to_numpy(np.float64), True

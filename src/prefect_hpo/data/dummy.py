@@ -34,7 +34,7 @@ def dummy_predictions(metric: Metric, train: Rows, scored: Rows) -> Predictions:
         return dummy
 
     def on(rows: Rows, dummy: Any) -> Predictions:
-        predictor = Predictor(data.schema, False, None, dummy, labels, codes)
+        predictor = Predictor(data.schema, None, dummy, labels, codes)
         return metric.predictions(predictor, rows, encoded=rows)
 
     if labels is None:

@@ -12,7 +12,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from prefect_hpo.core.errors import InputError
-from prefect_hpo.data.portable.columns import as_text, conform, describe, find_column
+from prefect_hpo.data.portable.columns import describe, find_column, find_columns
+from prefect_hpo.data.portable.quantities import as_floats, read_dates
+from prefect_hpo.data.portable.text import as_text
+from prefect_hpo.data.portable.values import plain
 from prefect_hpo.study.schema import DataSpec
 
 Hashes = NDArray[np.uint64]
@@ -32,23 +35,23 @@ def mix(values: Hashes) -> Hashes:
 
 def hash_rows(rows: pd.DataFrame) -> Hashes:
     hashes = np.zeros(len(rows), dtype=np.uint64)
-    for name in rows.columns:
-        hashes = mix(hashes + _GAP + _canonical(rows[name]))
+    for _, column in rows.items():
+        hashes = mix(hashes + _GAP + _canonical(column))
     return hashes
 
 
 def _canonical(column: pd.Series) -> Any:
     """Each value's code, the same whether a file stored it as 7, 7.0 or "7"."""
-    entry = describe(column)
+    entry = describe(column := plain(column))
     if entry["kind"] == "text":
         codes, texts = pd.factorize(as_text(column))
         return np.append(_text_codes(pd.Series(texts, name="text")), _GAP)[codes]
     if entry.get("dtype") == "int64" and not column.hasnans:
         return column.to_numpy(np.int64).view(np.uint64)
-    values = conform(column.to_frame("value"), {"value": {**entry, "zone": "UTC"}})["value"]
     if entry["kind"] == "date":
-        return np.where(values.isna(), _GAP, values.to_numpy().view(np.uint64))
-    return _number_codes(values.to_numpy())
+        times = read_dates(column, {"zone": "UTC"})
+        return np.where(times.isna(), _GAP, times.to_numpy().view(np.uint64))
+    return _number_codes(as_floats(column, entry))
 
 
 def _number_codes(numbers: Any) -> Any:
@@ -94,7 +97,7 @@ def identity_columns(
 
 
 def identities(table: pd.DataFrame, names: Sequence[str]) -> Hashes:
-    return hash_rows(table[[find_column(name, table.columns) for name in names]])
+    return hash_rows(table[find_columns(names, table.columns)])
 
 
 def fingerprint(row_hashes: Hashes) -> str:

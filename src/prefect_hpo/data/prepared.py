@@ -8,30 +8,48 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier, is_regressor
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.base import clone, is_classifier, is_regressor
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.space import Choice
-from prefect_hpo.data.dataset import Dataset, Target, build_dataset, labelled_rows
+from prefect_hpo.data.dataset import (
+    Dataset,
+    Needs,
+    Spellings,
+    Target,
+    build_dataset,
+    column_named,
+    labelled_rows,
+)
 from prefect_hpo.data.dummy import dummy_predictions
 from prefect_hpo.data.identity import Hashes, hash_rows, identities, identity_columns
 from prefect_hpo.data.known_rows import KnownRows
+from prefect_hpo.data.reading import typed_text
+from prefect_hpo.data.roles import in_roles
 from prefect_hpo.data.scoring import Metric, metric_classifies, resolve_metric
 from prefect_hpo.data.splits import Cut, Folds, Rows, split_rows
-from prefect_hpo.study.models import ModelChoice, build_models, model_specs, takes_raw_columns
-from prefect_hpo.study.schema import Study
+from prefect_hpo.study.estimators import offers
+from prefect_hpo.study.models import (
+    ModelChoice,
+    ModelSpec,
+    build_models,
+    counts_columns,
+    model_specs,
+    takes_raw_columns,
+)
+from prefect_hpo.study.schema import DataSpec, Study
 
 
 @dataclass(frozen=True, eq=False)
 class CheckedTable:
     """A table's labelled `rows`, their roles, and the models and the metric that suit them.
 
-    `notes` say what was left out or assumed. `numbers` has each row's number in the source.
+    `notes` say what was left out or assumed. `numbers` has each row's number in the `source`.
     """
 
     study: Study
+    source: pd.DataFrame
+    spellings: Spellings | None
     rows: pd.DataFrame
     dataset: Dataset
     models: ModelChoice
@@ -51,6 +69,9 @@ class CheckedTable:
         labels = hash_rows(pd.DataFrame(target.values if target.labels is None else target.labels))
         labels = labels if target.labels is None else labels[target.values]
         return KnownRows.of(columns, self.hashes(columns), labels)
+
+    def without_rows(self, rows: Rows) -> "CheckedTable":
+        return check_table(self.study, self.source, self.spellings, self.numbers[rows] - 1)
 
     def on(self, dataset: Dataset) -> Self:
         """The table with another choice of features."""
@@ -77,19 +98,28 @@ class PreparedTable(CheckedTable):
         return hash_rows(data.features[sorted(data.schema)]) ^ hash_rows(extra)
 
 
-def check_table(study: Study, table: pd.DataFrame) -> CheckedTable:
-    """The table in the study's terms, or an `InputError` for whatever would fail later."""
+def check_table(
+    study: Study, source: pd.DataFrame, spellings: Spellings | None = None, left_out: Any = ()
+) -> CheckedTable:
+    """The table in the study's terms, or an `InputError` for whatever would fail later.
+
+    `spellings` say how the source wrote its columns. `left_out` holds positions in it.
+    """
     notes: list[str] = []
     specs, scorer = model_specs(study), resolve_metric(study.metric, study.code)
-    rows = labelled_rows(table.reset_index(drop=True), study.data, notes)
-    numbers, rows = rows.index.to_numpy() + 1, rows.reset_index(drop=True)
-    dataset = build_dataset(
-        rows,
-        study.data,
-        notes,
-        classifies=_implied([spec.name for spec in specs], scorer),
-        keeps_id_like=any(takes_raw_columns(spec) for spec in specs),
+    are_raw, implied = [takes_raw_columns(spec) for spec in specs], _implied(specs, scorer)
+    source = _with_typed_target(source.reset_index(drop=True), study.data, implied)
+    rows = labelled_rows(source.drop(index=list(left_out)), study.data, notes)
+    own_code = [scorer, study.cv, study.nested, *(spec.name for spec in specs)]
+    needs = Needs(
+        implied,
+        encodes=not all(are_raw),
+        every_column=any(are_raw) or any(counts_columns(spec, study) for spec in specs),
+        own_columns=any(are_raw)
+        or not all(isinstance(each, str | int | None) for each in own_code),
     )
+    dataset = build_dataset(source, rows, study.data, notes, spellings or {}, needs)
+    numbers, rows = rows.index.to_numpy() + 1, rows.reset_index(drop=True)
     target = dataset.target
     models = build_models(
         specs,
@@ -103,7 +133,19 @@ def check_table(study: Study, table: pd.DataFrame) -> CheckedTable:
     if metric.uses_positive and "brier" not in metric.name:
         positive = target.labels[target.positive].item()
         notes.append(f"{metric.name} is for the class {positive!r} (data.positive).")
-    return CheckedTable(study, rows, dataset, models, metric, notes, numbers, {})
+    notes += [note for model in models.models.values() for note in model.notes]
+    return CheckedTable(study, source, spellings, rows, dataset, models, metric, notes, numbers, {})
+
+
+def _with_typed_target(
+    table: pd.DataFrame, spec: DataSpec, classifies: bool | None
+) -> pd.DataFrame:
+    """The table with numbers for a target that a few blanks have turned into text."""
+    if classifies or spec.task not in (None, "regression"):
+        return table
+    name = column_named(spec.target, table, "the target")
+    typed = typed_text(table, spec.read, [name])[0]
+    return table.assign(**typed) if typed and typed[name].dtype.kind != "M" else table
 
 
 def split_table(
@@ -123,6 +165,9 @@ def split_table(
     if study.holdout and not len(split.holdout):
         raise InputError("Too few distinct rows or groups for a holdout. Add some, or raise it.")
     folds = Folds(dataset, split, study.cv, study.seed, cuts)
+    for model in table.models.models.values():
+        with in_roles(clone(model.estimator), dataset, folds[0][0]):
+            pass  # It refuses what cannot reach the estimator.
     dummies = [_dummy_score(table.metric, train, scored, "a fold") for train, scored in folds]
     if study.holdout:
         _dummy_score(table.metric, split.search, split.holdout, "the holdout")
@@ -136,22 +181,14 @@ def _check_models(models: ModelChoice, metric: Metric) -> None:
         estimator = model.estimator
         if is_classifier(estimator) if task == "regression" else is_regressor(estimator):
             raise InputError(f"{model.name} cannot do a {task} task. Choose another model.")
-        offers = any(hasattr(estimator, method) for method in metric.methods)
+        can_answer = any(offers(estimator, method) for method in metric.methods)
         # A preset is calibrated, and a searched parameter such as `loss` may add the method.
         searches_choices = any(isinstance(d, Choice) for d in model.space.dimensions.values())
-        if not (offers or model.preset or searches_choices):
+        if not (can_answer or model.preset or searches_choices):
             raise InputError(
                 f"{metric.name} needs {' or '.join(metric.methods)}, which "
                 f"{model.name} lacks. Choose another metric."
             )
-        while isinstance(estimator, Pipeline):
-            estimator = estimator[-1]
-        takes_weights = any(
-            has_fit_parameter(estimator, name)
-            for name in ("sample_weight", "fit_params", "params", "kwargs")
-        )
-        if metric.dataset.weights is not None and not takes_weights:
-            raise InputError(f"{model.name} takes no weights. Remove it, or data.weight.")
 
 
 def _dummy_score(metric: Metric, train: Rows, scored: Rows, where: str) -> float:
@@ -187,9 +224,9 @@ def _class_advice(target: Target) -> str:
     )
 
 
-def _implied(models: list[Any], metric: Any) -> bool | None:
+def _implied(specs: list[ModelSpec], metric: Any) -> bool | None:
     """Whether the user's estimator, or else the metric, is for classes."""
-    for model in models:
+    for model in (spec.name for spec in specs):
         if not isinstance(model, str) and (is_classifier(model) or is_regressor(model)):
             return bool(is_classifier(model))
     return metric_classifies(metric)
@@ -204,7 +241,7 @@ def _fewest_training_rows(study: Study, dataset: Dataset) -> int:
 def _default_metric(dataset: Dataset, models: ModelChoice) -> str:
     def all_offer(*methods: str) -> bool:
         estimators = (model.estimator for model in models.models.values())
-        return all(any(hasattr(each, method) for method in methods) for each in estimators)
+        return all(any(offers(each, method) for method in methods) for each in estimators)
 
     if dataset.target.task == "regression":
         return "neg_root_mean_squared_error"

@@ -159,3 +159,9 @@ def _text_columns(table: pd.DataFrame, options: ReadOptions, as_text: Collection
             raise unknown("column in data.read.text", name, table.columns)
     wanted = set(map(name_key, [*as_text, *options.text]))
     return {name for name in table.columns if name_key(name) in wanted}
+
+
+def typed_text(
+    frame: pd.DataFrame, options: ReadOptions, names: Collection[str]
+) -> tuple[dict[str, pd.Series], dict[str, dict[str, object]]]:
+    return {}, {}

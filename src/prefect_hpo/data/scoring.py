@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import sklearn
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.metrics import get_scorer, get_scorer_names, make_scorer
+from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import get_tags
 
 from prefect_hpo.core.errors import unknown
 from prefect_hpo.core.process import ignoring_warnings
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.portable.predictor import Predictor
-from prefect_hpo.data.sklearn_private import response_methods, score_function
+from prefect_hpo.data.positive import for_class, takes_positive
+from prefect_hpo.data.sklearn_private import rebuilt, response_methods, score_function
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.study.local_code import LocalCode
 
@@ -50,17 +51,14 @@ class Metric:
         function = score_function(self.scorer) or self.scorer
         self.name: str = spec if self.named else getattr(function, "__name__", "score")
         self.methods = response_methods(self.scorer) or RESPONSES
-        target, arguments = dataset.target, inspect.signature(function).parameters
-        self.uses_positive = self.named and target.task == "binary" and "pos_label" in arguments
-        self.uses_positive &= not self.name.endswith(("_macro", "_micro", "_weighted", "_samples"))
-        extra: dict[str, Any] = {"pos_label": target.positive} if self.uses_positive else {}
+        target = dataset.target
+        self.takes_groups = "groups" in inspect.signature(function).parameters
+        self.uses_positive = self.named and target.task == "binary" and takes_positive(self.scorer)
+        if self.uses_positive or target.chosen is not None:
+            label = target.positive if self.named else target.labels[target.positive].item()
+            self.scorer = for_class(self.scorer, label, is_last=target.positive == 1)
         if spec in _NEED_ALL_LABELS and target.labels is not None:
-            extra["labels"] = np.arange(len(target.labels))
-        if extra:
-            is_gain = not spec.startswith("neg_")
-            self.scorer = make_scorer(
-                function, response_method=self.methods, greater_is_better=is_gain, **extra
-            )
+            self.scorer = rebuilt(self.scorer, labels=np.arange(len(target.labels)))
 
     def on(self, dataset: Dataset) -> "Metric":
         """The same metric, for other rows or columns with the same target."""
@@ -74,7 +72,7 @@ class Metric:
 
     def predictions(self, predictor: Predictor, rows: Rows, encoded: Any = None) -> "Predictions":
         if encoded is None:
-            encoded = predictor.encode(self.dataset.features.iloc[rows])
+            encoded = predictor.encode(self.dataset.given.iloc[rows])
         return Predictions(self, predictor, rows, lambda m: predictor.respond(m, encoded))
 
 
@@ -109,12 +107,17 @@ class Predictions:
         """The score on all the rows, or on a sample of positions among them."""
         metric, data, rows = self.metric, self.metric.dataset, self._labelled[sample]
         truth, features = data.target.values[rows], None
+        roles = {} if data.weights is None else {"sample_weight": data.weights[rows]}
+        config = {"skip_parameter_validation": True}
         if not metric.named:
-            features = data.features.iloc[self.rows[sample]]
-            truth = truth if data.target.labels is None else data.target.labels[truth]
-        weights = {} if data.weights is None else {"sample_weight": data.weights[rows]}
-        with ignoring_warnings(), sklearn.config_context(skip_parameter_validation=True):
-            return float(metric.scorer(_Replay(self, sample, features), features, truth, **weights))
+            features = data.given.iloc[self.rows[sample]]
+            truth = data.target.as_given(rows, features.index)
+            config |= self.predictor.config
+        if metric.takes_groups and data.group_values is not None:
+            roles["groups"] = data.group_values[rows]
+            config["enable_metadata_routing"] = True  # Or else a scorer takes only weights.
+        with ignoring_warnings(), sklearn.config_context(**config):
+            return float(metric.scorer(_Replay(self, sample, features), features, truth, **roles))
 
     def score_of(self, sample: Any = slice(None)) -> float:
         """The same as `score`, for scoring many times over: common metrics skip the checks."""
@@ -147,6 +150,9 @@ class _Replay:
         elif predictor.coded:
             truth = np.searchsorted(predictor.labels[predictor.fitted_codes], truth)
         return float(predictor.estimator.score(predictor.encode(features), truth, **weights))
+
+    def __getitem__(self, steps: Any) -> Any:
+        return self._predictions.predictor.estimator[steps]
 
     def __getattr__(self, name: str) -> Any:
         predictor = self._predictions.predictor

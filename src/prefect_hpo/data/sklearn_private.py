@@ -5,8 +5,11 @@ Saved models load without this package, so nothing from here may stay on an esti
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from copy import copy
 from typing import Any
 
+from sklearn import get_config
+from sklearn._config import _global_config
 from sklearn.base import BaseEstimator
 from sklearn.model_selection._search import BaseSearchCV
 
@@ -89,3 +92,29 @@ def scorer_and_routes(search: BaseSearchCV, x: Any, params: dict[str, Any]) -> t
 def unwrap_scorers(scorer: Any) -> Any:
     """The dict inside a scorer of several metrics, or else the scorer itself."""
     return getattr(scorer, "_scorers", scorer)
+
+
+def keywords_of(scorer: Any) -> dict[str, Any]:
+    """The arguments that a scorer from `make_scorer` gives its metric."""
+    return dict(scorer._kwargs)
+
+
+def rebuilt(scorer: Any, function: Callable[..., float] | None = None, **keywords: Any) -> Any:
+    """A copy of a scorer from `make_scorer`, with more arguments and perhaps another metric."""
+    other = copy(scorer)
+    other._score_func, other._kwargs = function or scorer._score_func, scorer._kwargs | keywords
+    return other
+
+
+def open_requests(estimator: Any, name: str) -> list[str]:
+    """The methods that take this metadata, and for which nobody has said whether to route it."""
+    if not hasattr(estimator, "_get_metadata_request"):
+        return []
+    request = estimator._get_metadata_request()
+    methods = ("fit", "partial_fit", "score")
+    return [m for m in methods if getattr(request, m).requests.get(name, False) is None]
+
+
+def changed_config() -> dict[str, Any]:
+    """What this thread has changed in scikit-learn's configuration, whose defaults are private."""
+    return {key: value for key, value in get_config().items() if value != _global_config[key]}

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.identity import Hashes, mix
+from prefect_hpo.data.splitters import Cut as Cut
+from prefect_hpo.data.splitters import Rows as Rows
+from prefect_hpo.data.splitters import cuts_of, refuse_leaks
 from prefect_hpo.study.schema import Study
 from prefect_hpo.study.settings import to_seconds
 
@@ -19,9 +21,6 @@ MOST_TIME_HOLDOUT_ROWS = 10_000
 COMMON_ROW_SHARE = 0.01
 COMMON_ROW_COUNT = 10
 LEAST_FOLD_ROWS = 2
-
-Rows = NDArray[np.intp]
-Cut = tuple[Rows, Rows]
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def split_rows(dataset: Dataset, known_as: Hashes, study: Study, given: Cut | No
     """The search rows and the holdout. An inner search is `given` both, by its outer fold."""
     units = _units(dataset, known_as)
     rows = np.arange(len(dataset))
-    gap = _gap(study.data.gap or 0.0, dataset)
+    gap = dataset.gap
     if given is not None:
         return Split(*given, units, gap)
     if study.holdout == 0:
@@ -66,14 +65,6 @@ def split_rows(dataset: Dataset, known_as: Hashes, study: Study, given: Cut | No
         start = times[np.abs(np.cumsum(sizes[::-1])[::-1] - count).argmin()]
     holdout = rows[dataset.times >= start]
     return Split(_past(dataset, units, rows, holdout, gap), holdout, units, gap)
-
-
-def _gap(span: float | str, dataset: Dataset) -> float:
-    if span and dataset.dated != isinstance(span, str):
-        form = "a span such as 7d" if dataset.dated else "a plain number"
-        held = "dates" if dataset.dated else "numbers"
-        raise InputError(f"The time column holds {held}, so data.gap must be {form}.")
-    return to_seconds(span)
 
 
 def _units(dataset: Dataset, identities: Hashes) -> Any:
@@ -171,22 +162,27 @@ class Folds:
         return InputError(f"Too few {what} for a holdout and cv={cv}. {remedy}")
 
     def _from_splitter(self, splitter: Any, rows: Rows) -> list[Cut]:
-        data = self.dataset
-        if data.times is not None:
-            rows = rows[np.argsort(data.times[rows], kind="stable")]
-        groups = None if data.groups is None else data.groups[rows]
-        try:
-            cuts = list(splitter.split(data.features.iloc[rows], data.target.values[rows], groups))
-        except ValueError as error:
-            raise InputError(f"The rows cannot be cut into folds: {error}") from None
-        return [(rows[train], rows[scored]) for train, scored in cuts]
+        data, split = self.dataset, self.split
+        cuts = cuts_of(splitter, data, rows)
+        refuse_leaks(splitter, cuts, data, has_holdout=len(split.holdout) > 0)
+        if data.times is None:
+            return cuts
+        return [
+            (_past(data, split.units, train, scored, split.gap), scored) for train, scored in cuts
+        ]
 
     def _shuffled(self, rows: Rows, repeat: int) -> list[Cut]:
         rng = np.random.default_rng([self.seed, repeat])
         if self.dataset.groups is not None:
             kind = GroupKFold if self.dataset.target.labels is None else StratifiedGroupKFold
             splitter = kind(self.count, shuffle=True, random_state=int(rng.integers(2**31)))
-            return self._from_splitter(splitter, rows)
+            try:
+                cuts = splitter.split(
+                    rows, self.dataset.target.values[rows], self.dataset.groups[rows]
+                )
+                return [(rows[train], rows[scored]) for train, scored in cuts]
+            except ValueError as error:
+                raise InputError(f"The rows cannot be cut into folds: {error}") from None
         distinct, inverse = np.unique(self.split.units[rows], return_inverse=True)
         strata = _unit_classes(_rarities(self.dataset, rows), inverse)
         dealt = np.empty(len(distinct), dtype=int)

@@ -17,7 +17,7 @@ from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.table_plan import TablePlan
 from prefect_hpo.engine.orchestrator import Orchestrator
 from prefect_hpo.engine.plan import Plan
-from prefect_hpo.engine.planning import kind_of, make_header, make_plan
+from prefect_hpo.engine.planning import SKLEARN_CONFIG, kind_of, make_header, make_plan
 from prefect_hpo.engine.search_folder import SearchFolder, clear_older, wording_a_full_disk
 from prefect_hpo.engine.searching import Request, Session
 from prefect_hpo.engine.snapshot import build_digest, save_snapshot
@@ -192,14 +192,17 @@ def _furnish(folder: SearchFolder, plan: Plan, earlier: EarlierSearch | None) ->
             folder.note(taken_from=earlier.run.data.tags[Tag.HOLDER], began=earlier.began)
             write_whole(folder.journal, earlier.journal_copy)
     if folder.record.build != build_digest():
-        folder.remove("checkpoint-*")  # They are trained again, as on another machine.
+        for pattern in ("checkpoint-*", "refit-*"):  # They are trained again, as elsewhere.
+            folder.remove(pattern)
         folder.note(build=build_digest())
     study = plan.study
     try:
         if not folder.snapshot.exists():
             save_snapshot(folder.snapshot, study.without_addresses(), plan.inputs)
         with study.code.pickling():
-            save_work(plan.work, folder.path, study.code.import_path)
+            save_work(
+                plan.work, folder.path, study.code.import_path, plan.inputs.get(SKLEARN_CONFIG)
+            )
     except OSError:
         raise
     except Exception as error:

@@ -8,7 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import sklearn
+
 from prefect_hpo.core.process import package_versions
+from prefect_hpo.data.sklearn_private import changed_config
 from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.function import EstimatorKind, FunctionKind
 from prefect_hpo.engine.kinds.gradient import BilevelKind, GradientTableKind, SlopedFunctionKind
@@ -31,6 +34,7 @@ _KINDS: dict[type[schema.SearchSettings], Kind] = {
     OutcomeStudy: OutcomeKind(),
 }
 _GRADIENT_KINDS = {schema.Study: GradientTableKind(), schema.FunctionStudy: SlopedFunctionKind()}
+SKLEARN_CONFIG = "sklearn_config"
 _RECORDED_PACKAGES = (
     *("prefect-hpo", "prefect", "mlflow", "scikit-learn", "numpy", "pandas", "scipy", "optuna"),
     *("lightgbm", "xgboost", "xgboost-cpu"),
@@ -50,7 +54,10 @@ def make_plan(inputs: Inputs) -> Plan:
     """
     study = inputs.study
     checked_spec(study.strategy)
-    plan = kind_of(study).plan(study, inputs)
+    # A resumed search gets back its own. A study's module may set one, for this search alone.
+    with sklearn.config_context(**inputs.saved.get(SKLEARN_CONFIG, {})):
+        plan = kind_of(study).plan(study, inputs)
+        inputs.once(SKLEARN_CONFIG, changed_config)
     problem = plan.problem
     read = partial(load_precedents, folder=study.folder, client=inputs.client)
     imported = [each for source in study.precedents for each in read(source, problem.space)]

@@ -9,7 +9,8 @@ from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.dataset import Dataset, Target, has_label, read_times, read_weights
 from prefect_hpo.data.identity import hash_rows, identities
 from prefect_hpo.data.known_rows import KnownRows, is_among, surplus
-from prefect_hpo.data.portable.columns import as_text, conform, find_column
+from prefect_hpo.data.portable.columns import conform, find_column, select
+from prefect_hpo.data.portable.text import as_text
 from prefect_hpo.data.splits import thinned
 from prefect_hpo.registry.stored import StoredVersion
 
@@ -24,6 +25,10 @@ def _column(table: pd.DataFrame, name: str | None) -> pd.Series | None:
     return table[found] if found else None
 
 
+def _times(version: StoredVersion, column: pd.Series) -> Any:
+    return read_times(column, version.inputs.get(str(column.name)))[0]
+
+
 def new_rows(version: StoredVersion, table: pd.DataFrame) -> pd.DataFrame:
     """The rows that a version has not trained on, with the newest last."""
     record, known = version.served.lineage.record, version.known
@@ -32,7 +37,7 @@ def new_rows(version: StoredVersion, table: pd.DataFrame) -> pd.DataFrame:
     is_ordered = column is not None and until is not None
     if column is not None and until is not None:
         table = table[column.notna()]
-        times = read_times(table[column.name])[0] if len(table) else np.zeros(0)
+        times = _times(version, table[column.name]) if len(table) else np.zeros(0)
         later = np.flatnonzero(times > until)
         table = table.iloc[later[np.argsort(times[later], kind="stable")]]
     if not len(table) or not all(find_column(name, table.columns) for name in known.columns):
@@ -97,17 +102,21 @@ def as_dataset(version: StoredVersion, rows: pd.DataFrame) -> Dataset:
         target = Target(record.target, "regression", values)
     else:
         names = [str(each) for each in labels.tolist()]
-        positive = names.index(str(roles["positive"])) if roles.get("positive") is not None else 1
+        positive = (
+            names.index(str(roles["positive"])) if roles.get("positive") is not None else None
+        )
         task: Any = record.task
         target = Target(record.target, task, _codes(labels, column), labels, positive)
     weights, groups, times = (
         _column(rows, n) for n in (roles.get("weight"), record.group, record.time)
     )
     return Dataset(
-        version.conform(rows, version.inputs),
+        version.served.predictor.conform(rows),
+        select(rows, version.inputs),
         version.inputs,
         target,
         None if weights is None else read_weights(weights),
         None if groups is None else hash_rows(groups.to_frame()),
-        None if times is None else read_times(times)[0],
+        None if times is None else _times(version, times),
+        group_values=None if groups is None else groups.to_numpy(),
     )

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import shutil
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -13,18 +14,16 @@ from typing import Any
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
-from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
-from mlflow.types.schema import AnyType
 from pydantic import BaseModel
 
 from prefect_hpo.core.process import ignoring_warnings
-from prefect_hpo.data.portable import columns, predictor
+from prefect_hpo.data import portable
 from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.prepared import PreparedTable
 from prefect_hpo.data.splits import Rows
+from prefect_hpo.registry.signature import input_kinds, signature_of
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 RECORD_FILE = "hpo.json"
 ROWS_FILE = "trained_rows.npz"
 PROBE_FILE = "probe.json"
@@ -124,28 +123,19 @@ class FittedModel:
         return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]
 
 
-def _signature(names: list[str]) -> ModelSignature:
-    method = ParamSchema([ParamSpec("method", "string", "predict")])
-    if any(name.isdecimal() for name in names):
-        # A frame made from an array has the columns 0, 1, ..., which MLflow would drop as unlisted.
-        return ModelSignature(outputs=Schema([ColSpec(AnyType())]), params=method)
-    # Typed columns would make MLflow refuse or truncate valid rows; the model checks them itself.
-    inputs = Schema([ColSpec(AnyType(), name, required=False) for name in names])
-    return ModelSignature(inputs, params=method)
-
-
 def save_model(fitted: FittedModel, lineage: Lineage, folder: Path) -> None:
     # MLflow warns without an input example, which would put a user's rows into the registry.
     with tempfile.TemporaryDirectory() as scratch, ignoring_warnings():
-        pickled = Path(scratch, "fitted.pickle")
+        pickled, code = Path(scratch, "fitted.pickle"), Path(scratch, "code")
         pickled.write_bytes(fitted.pickled)
-        code = {"columns": columns.__file__, "predictor": predictor.__file__}
+        shutil.copytree(portable.__path__[0], code, ignore=shutil.ignore_patterns("__pycache__"))
         mlflow.pyfunc.save_model(
             str(folder),
             python_model=str(Path(__file__).with_name("served_model.py")),
-            artifacts={"fitted": str(pickled), **code},
-            signature=_signature(list(fitted.predictor.schema)),
+            artifacts={"fitted": str(pickled), "code": str(code)},
+            signature=signature_of(fitted.predictor),
             pip_requirements=fitted.requirements(),
+            metadata={"reads_own_inputs": True, "inputs": input_kinds(fitted.predictor.schema)},
         )
     lineage.save(folder)
 
@@ -158,8 +148,7 @@ def save_probe(model: Predictor, folder: Path) -> None:
     made_up = {name: _MADE_UP[entry["kind"]] for name, entry in model.schema.items()}
     for row in (made_up, dict.fromkeys(made_up)):
         try:
-            features = columns.conform(pd.DataFrame([row]), model.schema)
-            expected = model.respond("predict", model.encode(features)).tolist()
+            expected = model.answer("predict", [row]).tolist()
             text = json.dumps({"row": row, "expected": expected}, allow_nan=False)
         except Exception:
             continue

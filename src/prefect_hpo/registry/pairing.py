@@ -117,8 +117,7 @@ def _champions_predictions(
 ) -> Predictions:
     predictor, metric = champion.scored.predictor, table.metric
     try:
-        features = champion.conform(table.rows.iloc[rows], predictor.schema)
-        predictions = metric.predictions(predictor, rows, predictor.encode(features))
+        predictions = metric.predictions(predictor, rows, predictor.encode(table.rows.iloc[rows]))
         if not math.isfinite(predictions.score()):
             raise ValueError("the score is not a finite number")
     except Exception as error:

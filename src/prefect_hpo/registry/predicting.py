@@ -3,24 +3,12 @@
 from typing import Any
 
 import pandas as pd
-from mlflow.entities.model_registry import ModelVersion
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.reading import read_table
-from prefect_hpo.registry.packaging import RECORD_FILE, ModelRecord
-from prefect_hpo.registry.versions import Registry, load_tuned_model
+from prefect_hpo.registry.saved_model import SavedModel
+from prefect_hpo.registry.versions import Registry
 from prefect_hpo.study.sources import ReadOptions
-
-
-def load_version(registry: Registry, version: ModelVersion) -> tuple[Any, ModelRecord]:
-    with registry.downloaded(version) as folder:
-        if not (folder / RECORD_FILE).exists():
-            raise InputError(
-                f"Version {version.version} of {registry.name!r} was not made by prefect-hpo. "
-                "Use `mlflow models predict`, or choose another with --version."
-            )
-        record = ModelRecord.model_validate_json((folder / RECORD_FILE).read_bytes())
-        return load_tuned_model(folder), record
 
 
 def text_inputs(model: Any) -> list[str]:
@@ -31,7 +19,7 @@ def text_inputs(model: Any) -> list[str]:
 def features_of(model: Any, rows: pd.DataFrame) -> pd.DataFrame:
     """The rows' features as the model takes them."""
     try:
-        return model.conform(rows, model.predictor.schema)
+        return model.predictor.conform(rows)
     except ValueError as error:
         raise InputError(str(error)) from None
 
@@ -40,7 +28,7 @@ def predict_table(
     registry: Registry, reference: str, source: str, options: ReadOptions, *, proba: bool
 ) -> pd.DataFrame:
     """The column `prediction` and, with `proba`, `probability_<label>` for each class."""
-    model, _ = load_version(registry, registry.version(reference))
+    model = SavedModel.of(registry, registry.version(reference))
     predictor = model.predictor
     if proba and not predictor.offers("predict_proba"):
         raise InputError(f"The model {registry.name!r} gives no probabilities. Remove --proba.")

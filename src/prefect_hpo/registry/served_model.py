@@ -1,13 +1,20 @@
 """The MLflow model. This file is saved with it, and runs where prefect-hpo is not installed."""
 
 import pickle
-import runpy
+import sys
+import uuid
+from functools import wraps
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import pandas as pd
 from mlflow.models import set_model
+from mlflow.pyfunc import PyFuncModel
 from mlflow.pyfunc.model import PythonModel
+
+READS_OWN_INPUTS = "reads_own_inputs"
 
 
 class TunedModel(PythonModel):
@@ -15,22 +22,51 @@ class TunedModel(PythonModel):
 
     def load_context(self, context: Any) -> None:
         files = context.artifacts
-        self.conform = runpy.run_path(files["columns"])["conform"]
         parts = pickle.loads(Path(files["fitted"]).read_bytes())
-        self.predictor = runpy.run_path(files["predictor"])["Predictor"](**parts)
+        self.predictor = _import_apart(files["code"], "predictor").Predictor(**parts)
+        _leave_inputs_to_the_model()
 
-    def predict(
-        self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None
-    ) -> Any:
-        method = (params or {}).get("method", "predict")
-        offered = [each for each in ("predict", "predict_proba") if self.predictor.offers(each)]
-        if method not in offered:
-            raise ValueError(f"This model has no method {method!r}. Use {' or '.join(offered)}.")
-        features = self.conform(pd.DataFrame(model_input), self.predictor.schema)
-        output = self.predictor.respond(method, self.predictor.encode(features))
+    def predict(self, context: Any, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        predictor, method = self.predictor, (params or {}).get("method", "predict")
+        if method not in ("predict", "predict_proba") or not predictor.offers(method):
+            offered = "predict or predict_proba" if predictor.offers("predict_proba") else "predict"
+            raise ValueError(f"This model has no method {method!r}. Use {offered}.")
+        output = predictor.answer(method, model_input)
         if method == "predict_proba":
-            return pd.DataFrame(output, columns=self.predictor.labels.tolist())
+            return pd.DataFrame(output, columns=predictor.labels.tolist())
         return output.astype(object) if output.dtype.kind == "U" else output
+
+
+def _import_apart(folder: str, module: str) -> Any:
+    """A module of the package in a folder. No other version's code can be mistaken for it."""
+    package = ModuleType(name := f"model_{uuid.uuid4().hex}")
+    package.__path__ = [folder]
+    sys.modules[name] = package
+    try:
+        return import_module(f"{name}.{module}")
+    finally:
+        for each in [each for each in list(sys.modules) if each.startswith(name)]:
+            del sys.modules[each]
+
+
+def _leave_inputs_to_the_model() -> None:
+    """Makes pyfunc pass rows unchecked to models that ask for it, and only to those.
+
+    MLflow's check of a typed signature refuses valid rows, such as integers for floats,
+    categoricals and zoned times. With untyped columns it visits each cell, and loses the types.
+    """
+    checked = PyFuncModel.predict
+    if hasattr(checked, READS_OWN_INPUTS):
+        return
+
+    @wraps(checked)
+    def predict(self: Any, data: Any, params: dict[str, Any] | None = None) -> Any:
+        if (getattr(self.metadata, "metadata", None) or {}).get(READS_OWN_INPUTS):
+            return self.unwrap_python_model().predict(None, data, params)
+        return checked(self, data, params)
+
+    setattr(predict, READS_OWN_INPUTS, True)
+    setattr(PyFuncModel, "predict", predict)  # noqa: B010
 
 
 set_model(TunedModel())

@@ -1,7 +1,5 @@
 """A registered version as it loads here, and the versions by which a table is judged."""
 
-import pickle
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +8,6 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-import pandas as pd
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
@@ -26,8 +23,9 @@ from prefect_hpo.data.prepared import CheckedTable
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.registry.gate import Incomparable
 from prefect_hpo.registry.packaging import MODEL_FORMAT, RECORD_FILE, FittedModel, Lineage
+from prefect_hpo.registry.saved_model import SavedModel
 from prefect_hpo.registry.table_record import ScoreRecord, TableFiles
-from prefect_hpo.registry.versions import CHALLENGER, CHAMPION, Registry, load_tuned_model
+from prefect_hpo.registry.versions import CHALLENGER, CHAMPION, Registry
 
 BREAK = "break"
 SCORED_FOLDER = "scored"
@@ -50,7 +48,6 @@ class StoredVersion:
     """
 
     version: int
-    conform: Callable[[pd.DataFrame, Schema], pd.DataFrame]
     served: Trained
     scored: Trained
     table: TableFiles | None = None
@@ -69,16 +66,14 @@ class StoredVersion:
             lineage = Lineage.load(folder)
             if lineage.record.format > MODEL_FORMAT:
                 raise ValueError("it comes from a newer prefect-hpo, so upgrade this one")
-            model, table = load_tuned_model(folder), TableFiles.load(folder)
+            model, table = SavedModel(folder), TableFiles.load(folder)
             served = scored = Trained(model.predictor, lineage)
             if (folder := folder / SCORED_FOLDER).exists():
-                parts = pickle.loads((folder / _SCORED_FILE).read_bytes())
-                scored = Trained(type(model.predictor)(**parts), Lineage.load(folder))
+                other = model.predictor_from((folder / _SCORED_FILE).read_bytes())
+                scored = Trained(other, Lineage.load(folder))
         except Exception as error:
             raise Incomparable(f"{subject} does not load here: {error}.") from None
-        return cls(
-            version, model.conform, served, scored, table, table.record.scores if table else []
-        )
+        return cls(version, served, scored, table, table.record.scores if table else [])
 
     @property
     def inputs(self) -> Schema:
@@ -107,7 +102,7 @@ class StoredVersion:
         def guess(rows: Rows) -> Floats | None:
             if np.array_equal(predictor.labels, table.dataset.target.labels):
                 with suppress(Exception):  # The rows may lack its inputs, or it may refuse them.
-                    return guesses_of(predictor, self.conform(table.rows.iloc[rows], self.inputs))
+                    return guesses_of(predictor, table.rows.iloc[rows])
             return None
 
         if self.table is None:

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import mlflow.artifacts
 import mlflow.pyfunc
@@ -195,8 +194,3 @@ class Registry:
 
 def _state(champion: ModelVersion | None) -> tuple[int, bool] | None:
     return None if champion is None else (int(champion.version), Tag.PINNED in champion.tags)
-
-
-def load_tuned_model(folder: Path) -> Any:
-    """The `TunedModel` in a saved model, running the code that was saved with it."""
-    return mlflow.pyfunc.load_model(str(folder)).unwrap_python_model()

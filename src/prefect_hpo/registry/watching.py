@@ -92,7 +92,7 @@ def check_health(version: StoredVersion, table: pd.DataFrame, scorer: Any = None
         return Health(number, "degraded", f"{reason} {strange.iloc[0]!r}.", rows=len(strange))
     try:
         scored = _score(version, labelled, scorer)
-        features = version.conform(unlabelled, version.inputs)
+        features = version.served.predictor.conform(unlabelled)
     except InputError:
         raise
     except Exception as error:
@@ -166,7 +166,7 @@ def _score(version: StoredVersion, rows: pd.DataFrame, scorer: Any) -> _Scored |
         return None
     data, everyone = as_dataset(version, rows), np.arange(len(rows))
     predictor = version.served.predictor
-    encoded = predictor.encode(data.features)
+    encoded = predictor.encode(data.given)
     predictor.respond("predict", encoded[:1])  # A model that fails is more than unscored.
     for record, metric in _metrics(version, data, scorer):
         predictions = metric.predictions(predictor, everyone, encoded)

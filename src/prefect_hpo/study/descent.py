@@ -62,7 +62,10 @@ class GradientPreset:
         for name in given or {}:
             if name not in spec:
                 raise unknown("parameter of this gradient strategy:", name, spec)
-        space = parse_space({**spec, **(given or {})}, self.first)
+        space = parse_space(
+            {**spec, **(given or {})},
+            lambda name, _, as_written: as_written and not isinstance(self.first.get(name), float),
+        )
         for name, each in space.dimensions.items():
             values = [each.low] if isinstance(each, Range) else each.options
             if space.conditions[name] or not all(

@@ -1,7 +1,8 @@
 """The study's models, from presets, import paths or objects, and the one space over them."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Any
@@ -13,7 +14,9 @@ from sklearn.utils import get_tags
 
 from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.core.space import Choice, Dimension, Params, Range, Space, label
+from prefect_hpo.study.estimators import declares_categories, offers, parts_of, refers_to_columns
 from prefect_hpo.study.local_code import LocalCode
+from prefect_hpo.study.parameters import other_spellings, require_parameters, takes_whole_numbers
 from prefect_hpo.study.presets import PRESETS, Encoding, Preset
 from prefect_hpo.study.schema import Study
 from prefect_hpo.study.settings import Settings
@@ -30,7 +33,10 @@ class ModelSpec(Settings):
 
 @dataclass(frozen=True)
 class Model:
-    """An unfitted estimator. `defaults` holds the values of parameters that a search leaves."""
+    """An unfitted estimator. `defaults` holds the values of parameters that a search leaves.
+
+    One that `keeps_places` gets a frame with each of the user's columns where the user had it.
+    """
 
     name: str
     estimator: Any
@@ -39,6 +45,10 @@ class Model:
     defaults: dict[str, Any]
     preset: Preset | None = None
     has_default_space: bool = False
+    keeps_places: bool = False
+    notes: tuple[str, ...] = ()
+    settled: dict[str, Any] = field(default_factory=dict)
+    """What was set on the estimator that the user did not ask for, and that shapes its fit."""
 
 
 class ModelChoice:
@@ -108,7 +118,7 @@ def _estimator(given: Any, code: LocalCode) -> Any:
         raise InputError(
             f"The model {label(given)!r} is not a usable scikit-learn estimator: {error}"
         ) from None
-    if not hasattr(estimator, "predict"):
+    if not offers(estimator, "predict"):
         raise InputError(
             f"The model {label(given)!r} cannot predict. Use a classifier or regressor."
         )
@@ -119,8 +129,14 @@ def takes_raw_columns(spec: ModelSpec) -> bool:
     """Whether the model does its own preprocessing, as one that holds a Pipeline is taken to."""
     if spec.preprocess is not None or isinstance(spec.name, str):
         return spec.preprocess is False
-    parts = [spec.name, *spec.name.get_params().values()]
-    return any(isinstance(part, Pipeline | ColumnTransformer) for part in parts)
+    has_steps = any(isinstance(part, Pipeline | ColumnTransformer) for part in parts_of(spec.name))
+    return has_steps or declares_categories(spec.name)
+
+
+def counts_columns(spec: ModelSpec, study: Study) -> bool:
+    """Whether a setting refers to the table's columns, so that none may be left out."""
+    given = {} if isinstance(spec.name, str) else spec.name.get_params()
+    return refers_to_columns({**given, **(study.space or {}), **(spec.space or {})})
 
 
 def build_models(
@@ -139,27 +155,56 @@ def build_models(
             model = with_space(model, {**(study.space or {}), **(spec.space or {})})
         if any(other.name == model.name for other in models):
             model = replace(model, name=f"{model.name}_{len(models) + 1}")
+        before = (type(model.estimator)() if model.preset else model.estimator).get_params()
         _make_repeatable(model, study)
-        models.append(model)
+        models.append(replace(model, settled=_changes(model, before)))
     return ModelChoice(models)
 
 
-def require_parameters(model: str, known: Collection[str], searched: Collection[str]) -> None:
-    for name in searched:
-        # A step that the space replaces has parameters that the present one may lack.
-        if name not in known and not any(name.startswith(f"{step}__") for step in searched):
-            raise unknown(f"parameter of {model}:", name, known)
-
-
 def with_space(model: Model, spec: Mapping[str, Any]) -> Model:
-    require_parameters(model.name, model.estimator.get_params(), spec)
-    return replace(model, space=parse_space(spec, model.defaults), has_default_space=False)
+    """The model with a space of the user's. What that leaves out keeps the preset's value."""
+    estimator = model.estimator
+    require_parameters(model.name, estimator, spec)
+    if model.preset:
+        known, searched = estimator.get_params(), set(spec)
+        searched.update(*(other_spellings(estimator, name) for name in spec))
+        first = model.preset.first
+        left = {name: first[name] for name in first if name in known and name not in searched}
+        estimator = clone(estimator).set_params(**left)
+    guessed: list[str] = []
+    space = parse_space(spec, partial(_is_whole, estimator, guessed))
+    notes = [
+        f"{name} is searched in whole numbers. For fractions, set `type: float`."
+        for name in guessed
+    ]
+    return replace(
+        model,
+        estimator=estimator,
+        space=space,
+        has_default_space=False,
+        keeps_places=model.keeps_places or refers_to_columns(spec),
+        notes=tuple(notes),
+    )
+
+
+def _is_whole(estimator: Any, guessed: list[str], name: str, high: float, as_written: bool) -> bool:
+    if (is_whole := takes_whole_numbers(estimator, name, high)) is not None:
+        return is_whole
+    if as_written and high > 1:
+        guessed.append(name)
+    return name in guessed
+
+
+def space_of(estimator: Any, spec: Mapping[str, Any], names: Mapping[str, str]) -> Space:
+    """A space over an estimator's parameters, which `names` gives for its keys."""
+    return parse_space(spec, lambda key, *range_: _is_whole(estimator, [], names[key], *range_))
 
 
 def _from_estimator(estimator: Any) -> Model:
     last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
     encoding: Encoding = "one_hot" if get_tags(estimator).input_tags.allow_nan else "filled"
-    return Model(type(last).__name__, estimator, encoding, Space({}), estimator.get_params())
+    name, defaults = type(last).__name__, estimator.get_params()
+    return Model(name, estimator, encoding, Space({}), defaults, keeps_places=True)
 
 
 def _from_preset(name: str, classifies: bool, rows: int, width: int) -> Model:
@@ -180,6 +225,19 @@ def _from_preset(name: str, classifies: bool, rows: int, width: int) -> Model:
     if defaults.get("gamma") == "scale":
         defaults["gamma"] = 1 / width
     return Model(name, estimator, preset.encoding, space, defaults, preset, True)
+
+
+def _changes(model: Model, before: Mapping[str, Any]) -> dict[str, Any]:
+    # An estimator that the user left unseeded is meant to vary.
+    ignored = (
+        ("verbose",) if model.preset and model.preset.is_random else ("verbose", "random_state")
+    )
+    return {
+        name: value
+        for name, value in model.estimator.get_params().items()
+        if isinstance(value, int | float) and repr(value) != repr(before.get(name))
+        if not name.endswith(ignored)
+    }
 
 
 def _make_repeatable(model: Model, study: Study) -> None:

@@ -30,6 +30,7 @@ class Preset:
     scales_target: bool = False
     averages: bool = False
     has_batches: bool = False
+    is_random: bool = True
     extra: str | None = None
 
 
@@ -77,6 +78,7 @@ PRESETS = {
         regressor_space={"alpha": _log(1e-5, 1.0), "l1_ratio": {"low": 0.01, "high": 1.0}},
         fixed={"max_iter": 1000},
         first={"alpha": 1e-3},
+        is_random=False,
         scales_target=True,
     ),
     "svm": Preset(
@@ -85,6 +87,7 @@ PRESETS = {
         "scaled",
         _SVM_SPACE,
         regressor_space={**_SVM_SPACE, "C": _log(0.03, 100.0), "epsilon": _log(0.01, 0.5)},
+        is_random=False,
         scales_target=True,
     ),
     "knn": Preset(

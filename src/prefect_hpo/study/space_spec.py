@@ -1,7 +1,7 @@
 """Turns a space and its starting points, as users write them, into a `Space` and its points."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,6 +13,8 @@ from prefect_hpo.study.settings import Settings
 
 UNBOUNDED_TAIL = 1e-4
 Number = StrictInt | StrictFloat
+# Whether a range is of whole numbers, given its name, its top, and whether it was written so.
+WholeTest = Callable[[str, float, bool], bool]
 
 
 class RangeSpec(Settings):
@@ -38,9 +40,12 @@ class RangeSpec(Settings):
             raise ValueError(f"the prior ({self.prior}) must lie between low and high.")
         return self
 
-    def build(self, default: object) -> Range:
-        whole = all(isinstance(n, int) for n in (self.low, self.high, self.step or 1))
-        integer = self.type == "int" if self.type else whole and not isinstance(default, float)
+    def build(self, name: str, is_whole: WholeTest | None) -> Range:
+        numbers = (self.low, self.high, self.step or 1)
+        integer = self.type == "int"
+        if self.type is None and not any(n % 1 for n in numbers):
+            integer = all(isinstance(n, int) for n in numbers)
+            integer = is_whole(name, self.high, integer) if is_whole else integer
         return Range(self.low, self.high, self.log, self.step, integer, self._distribution())
 
     def _distribution(self) -> Any:
@@ -85,8 +90,8 @@ class ChoiceSpec(Settings):
         return self
 
 
-def parse_space(spec: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> Space:
-    """Build a space. Whole-number bounds give floats where `defaults` holds a float."""
+def parse_space(spec: Mapping[str, Any], is_whole: WholeTest | None = None) -> Space:
+    """Build a space. Without `is_whole`, bounds that are written as integers give integers."""
     dimensions: dict[str, Dimension] = {}
     conditions = {}
     for name, entry in spec.items():
@@ -97,7 +102,7 @@ def parse_space(spec: Mapping[str, Any], defaults: Mapping[str, Any] | None = No
         entry = _as_mapping(entry)
         parsed = (ChoiceSpec if "choices" in entry else RangeSpec).parse(entry, subject)
         if isinstance(parsed, RangeSpec):
-            dimensions[name] = parsed.build((defaults or {}).get(name))
+            dimensions[name] = parsed.build(name, is_whole)
         else:
             dimensions[name] = Choice(parsed.choices, parsed.weights)
         conditions[name] = {

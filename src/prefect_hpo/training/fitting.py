@@ -1,5 +1,6 @@
 """Encodes some rows and fits one configuration on them, from nothing or from an earlier fit."""
 
+from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import count
@@ -7,26 +8,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import sklearn
 from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import ColumnTransformer
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.pipeline import Pipeline
 
 from prefect_hpo.data.dataset import Dataset
+from prefect_hpo.data.portable.encoding import Output
 from prefect_hpo.data.portable.predictor import Predictor
+from prefect_hpo.data.roles import fit_arguments, in_roles
 from prefect_hpo.data.sklearn_private import forget_optimizer
 from prefect_hpo.data.splits import Rows
+from prefect_hpo.study.estimators import MONOTONE, final_step, library_of
 from prefect_hpo.study.models import Model
-from prefect_hpo.study.presets import Encoding
-from prefect_hpo.training.resources import Growth, final_step, library_of
+from prefect_hpo.training.encoding import plan_encoder
+from prefect_hpo.training.resources import Growth
 from prefect_hpo.training.watching import Watch, Watcher
 
 CALIBRATION_FOLDS = 3
 USUAL_BATCH = 200
-MOST_NATIVE_CATEGORIES = 250
-MOST_ONE_HOT_CATEGORIES = 50
 
 
 @dataclass
@@ -42,49 +42,53 @@ class TrainingRows:
     """Rows encoded for one model, which any number of its configurations can train on."""
 
     def __init__(self, dataset: Dataset, model: Model, rows: Rows) -> None:
-        self.model = model
-        target = dataset.target
-        self.blank = Predictor(dataset.schema, model.encoding == "raw", labels=target.labels)
-        self.x = self.blank.inputs(dataset.features.iloc[rows])
-        texts = [name for name, dtype in self.x.dtypes.items() if dtype.kind != "f"]
-        self._categories = list(range(len(texts)))
-        # Boosting libraries refuse many column names; a user's own class may rely on them.
-        keeps_names = model.preset is None and not library_of(model.estimator)
+        self.model, self._dataset, self._rows = model, dataset, rows
+        target, given = dataset.target, dataset.given.iloc[rows]
+        self.blank = blank = Predictor(dataset.schema, labels=target.labels)
+        blank.config = {} if model.preset else sklearn.get_config()
+        self.outputs: list[Output] = []
         if model.encoding != "raw":
-            self.blank.encoder = _encoder(model.encoding, self.x, texts, keeps_names)
-            self.x = self.blank.encoder.fit_transform(self.x)
+            features = dataset.features.iloc[rows]
+            blank.schema, self.outputs = plan_encoder(features, dataset.schema, model)
+            blank.encoder, blank.takes_frame = list(map(tuple, self.outputs)), model.keeps_places
+        self.x = blank.encode(given)
         self.weights = None if dataset.weights is None else dataset.weights[rows]
         self.y = target.values[rows]
         if target.labels is not None:
-            self.blank.fitted_codes, positions = np.unique(self.y, return_inverse=True)
-            self.blank.coded = library_of(final_step(model.estimator)) == "xgboost"
-            self.y = positions if self.blank.coded else target.labels[self.y]
+            blank.fitted_codes, positions = np.unique(self.y, return_inverse=True)
+            # scikit-learn takes no fractions for classes, and XGBoost takes only 0, 1, 2, ...
+            is_xgboost = library_of(final_step(model.estimator)) == "xgboost"
+            blank.coded = is_xgboost or target.labels.dtype.kind == "f"
+            self.y = positions if blank.coded else target.labels[self.y]
         elif model.preset and model.preset.scales_target:
-            self.blank.target_scale = centre, spread = self.y.mean(), self.y.std() or 1.0
+            blank.target_scale = centre, spread = self.y.mean(), self.y.std() or 1.0
             self.y = (self.y - centre) / spread
+        self._labels = self.y if model.preset else pd.Series(self.y, given.index, name=target.name)
 
     def unfitted(self, params: dict[str, Any]) -> Predictor:
         predictor = copy(self.blank)
-        predictor.estimator = clone(self.model.estimator)
-        if self.model.encoding == "native" and self._categories:
-            predictor.estimator.set_params(categorical_features=self._categories)
+        predictor.estimator = estimator = clone(self.model.estimator)
+        if categories := [at for at, each in enumerate(self.outputs) if each.holds == "code"]:
+            estimator.set_params(categorical_features=categories)
         if self.model.preset and self.model.preset.has_batches:
-            predictor.estimator.set_params(batch_size=batch_size(len(self.y)))
+            estimator.set_params(batch_size=batch_size(len(self.y)))
         # Cloned, because a parameter may itself be an estimator that fitting would change.
-        predictor.estimator.set_params(**clone(params, safe=False))
+        estimator.set_params(**clone(params, safe=False))
+        if self.model.keeps_places and (more := len(self.outputs) - len(self.blank.schema)) > 0:
+            _leave_unconstrained(estimator, more)
         return predictor
 
-    def _weighting(self, estimator: BaseEstimator) -> dict[str, Any]:
-        if self.weights is None:
-            return {}
-        prefix = ""
-        while isinstance(estimator, Pipeline):
-            prefix, estimator = f"{prefix}{estimator.steps[-1][0]}__", estimator[-1]
-        return {f"{prefix}sample_weight": self.weights}
+    def _in_roles(self, estimator: BaseEstimator) -> AbstractContextManager[None]:
+        classes = np.arange(2) if self.blank.coded else None
+        return in_roles(estimator, self._dataset, self._rows, classes)
+
+    def _arguments(self, estimator: BaseEstimator) -> dict[str, Any]:
+        return fit_arguments(estimator, self._dataset, self._rows)
 
     def fit(self, params: dict[str, Any]) -> Fit:
         predictor = self.unfitted(params)
-        predictor.estimator.fit(self.x, self.y, **self._weighting(predictor.estimator))
+        with self._in_roles(estimator := predictor.estimator):
+            estimator.fit(self.x, self._labels, **self._arguments(estimator))
         return Fit(predictor, params)
 
     def train(
@@ -100,18 +104,27 @@ class TrainingRows:
         if changed := {k: v for k, v in params.items() if repr(v) != repr(fit.params.get(k))}:
             whole.set_params(**changed)
             forget_optimizer(final_step(whole))
-        x = self.x
-        if (head := _head(whole)) is not None:
-            x = head.transform(x) if earlier else head.fit_transform(x, self.y)
-            whole.steps[:-1] = head.steps
-        estimator = final_step(whole)
-        arguments = self._weighting(estimator)
+        with self._in_roles(whole):
+            x = self.x
+            if (head := _head(whole)) is not None:
+                x = head.transform(x) if earlier else self._fit_head(head)
+                whole.steps[:-1] = head.steps
+            self._continue(final_step(whole), x, growth, done, total)
+        return Fit(fit.predictor, params, total)
+
+    def _fit_head(self, head: Pipeline) -> Any:
+        # Without routing, weights are for the last step of the whole Pipeline alone.
+        arguments = self._arguments(head) if sklearn.get_config()["enable_metadata_routing"] else {}
+        return head.fit_transform(self.x, self._labels, **arguments)
+
+    def _continue(self, estimator: Any, x: Any, growth: Growth, done: int, total: int) -> None:
+        arguments = self._arguments(estimator)
         if growth.style == "epochs":
             if self.blank.labels is not None:
                 arguments["classes"] = np.unique(self.y)
             for _ in range(total - done):
                 estimator.partial_fit(x, self.y, **arguments)
-            return Fit(fit.predictor, params, total)
+            return
         if growth.style != "booster":
             estimator.set_params(warm_start=True)
         elif done and library_of(estimator) == "lightgbm":
@@ -121,15 +134,15 @@ class TrainingRows:
         parameter = str(growth.parameter).rpartition("__")[2]
         estimator.set_params(**{parameter: total if growth.style == "total" else total - done})
         estimator.fit(x, self.y, **arguments)
-        return Fit(fit.predictor, params, total)
 
     def watch(self, predictor: Predictor, watcher: Watcher, watch: Watch) -> None:
         """Fit under a watch. Its rows have yet to pass through a Pipeline's earlier steps."""
         whole, x = predictor.estimator, self.x
-        if (head := _head(whole)) is not None:
-            x = head.fit_transform(x, self.y)
-            watch = replace(watch, rows=head.transform(watch.rows))
-        watcher(final_step(whole), x, self.y, watch, **self._weighting(final_step(whole)))
+        with self._in_roles(whole):
+            if (head := _head(whole)) is not None:
+                x = self._fit_head(head)
+                watch = replace(watch, rows=head.transform(watch.rows))
+            watcher(final_step(whole), x, self.y, watch, **self._arguments(final_step(whole)))
 
     def add_probabilities(self, predictor: Predictor) -> None:
         """Calibrates a preset that has only decision values. Its `predict` stays as it was."""
@@ -143,7 +156,8 @@ class TrainingRows:
             for fold in range(CALIBRATION_FOLDS)
         ]
         calibrated = CalibratedClassifierCV(clone(predictor.estimator), cv=cuts, ensemble=False)
-        predictor.calibrated = calibrated.fit(self.x, self.y, sample_weight=self.weights)
+        with sklearn.config_context(enable_metadata_routing=False):
+            predictor.calibrated = calibrated.fit(self.x, self.y, sample_weight=self.weights)
 
 
 def _head(estimator: BaseEstimator) -> Pipeline | None:
@@ -160,30 +174,8 @@ def batch_size(rows: int) -> int:
     return next(n for n in count(min(USUAL_BATCH, rows)) if not 0 < rows % n < n / 2)
 
 
-def _encoder(
-    encoding: Encoding, inputs: pd.DataFrame, texts: list[str], keeps_names: bool
-) -> ColumnTransformer:
-    """The unfitted preprocessing in front of an estimator. It puts the categories first."""
-    categories: Any = OneHotEncoder(
-        handle_unknown="infrequent_if_exist",
-        max_categories=MOST_ONE_HOT_CATEGORIES,
-        sparse_output=False,
-    )
-    if encoding == "native":
-        categories = OrdinalEncoder(
-            handle_unknown="use_encoded_value",
-            unknown_value=np.nan,
-            max_categories=MOST_NATIVE_CATEGORIES,
-        )
-    numbers: Any = "passthrough"
-    if encoding in ("filled", "scaled"):
-        numbers = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
-    if encoding == "scaled":
-        numbers = make_pipeline(numbers, StandardScaler())
-    # A column that is empty in these rows teaches nothing, and some estimators refuse it.
-    filled = [name for name in inputs.columns if name not in texts and inputs[name].notna().any()]
-    encoder = ColumnTransformer(
-        [("categories", categories, texts), ("numbers", numbers, filled)],
-        verbose_feature_names_out=False,
-    )
-    return encoder.set_output(transform="pandas" if keeps_names else "default")
+def _leave_unconstrained(estimator: BaseEstimator, columns: int) -> None:
+    """Extends a list of monotone constraints to the columns that follow the user's own."""
+    for name, value in estimator.get_params().items():
+        if name.endswith(MONOTONE) and isinstance(value, list | tuple | np.ndarray):
+            estimator.set_params(**{name: (*value, *[0] * columns)})

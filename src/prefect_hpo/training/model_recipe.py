@@ -1,7 +1,7 @@
 """How to train one model on any rows. It is stored with a version, so that it can be refitted."""
 
 import pickle
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import cloudpickle
@@ -42,6 +42,7 @@ class ModelRecipe:
             "estimator": model.estimator,
             "encoding": model.encoding,
             "preset": next((name for name in PRESETS if PRESETS[name] == model.preset), None),
+            "keeps_places": model.keeps_places,
             "growth": self.growth and asdict(self.growth),
             "stages": self.stages,
         }
@@ -55,4 +56,5 @@ class ModelRecipe:
         parts = pickle.loads(pickled)
         preset = parts["preset"] and PRESETS[parts["preset"]]
         model = Model(parts["name"], parts["estimator"], parts["encoding"], Space({}), {}, preset)
+        model = replace(model, keeps_places=parts.get("keeps_places", preset is None))
         return cls(model, parts["growth"] and Growth(**parts["growth"]), parts["stages"])

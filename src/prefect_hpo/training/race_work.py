@@ -21,10 +21,11 @@ from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.scoring import Metric, Predictions
 from prefect_hpo.data.sklearn_private import score_function
 from prefect_hpo.data.splits import Folds, Rows
+from prefect_hpo.study.estimators import final_step
 from prefect_hpo.study.models import MODEL_KEY, Model, ModelChoice
 from prefect_hpo.study.presets import PRESETS
 from prefect_hpo.training.fitting import USUAL_BATCH
-from prefect_hpo.training.resources import final_step, growth_of
+from prefect_hpo.training.resources import growth_of
 from prefect_hpo.training.table_work import TableWork, over_folds
 from prefect_hpo.training.watching import Respond, Watch, Watcher, watcher_of
 
@@ -64,7 +65,7 @@ class Counting:
 
 def counting_of(model: Model, rows: int, fold_rows: int, metric: str) -> Counting | None:
     """How a model's count is settled, or `None` if it is fixed or has to be searched."""
-    growth = growth_of(model.estimator)
+    growth = growth_of(model)
     if growth is None or growth.parameter is None:
         return None
     parameter = growth.parameter

@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.problem import Needs, Resource, ResourceKind
-from prefect_hpo.core.space import Range
+from prefect_hpo.core.space import Choice, Range
 from prefect_hpo.data.splits import Folds
-from prefect_hpo.study.models import ModelChoice
+from prefect_hpo.study.estimators import final_step, library_of
+from prefect_hpo.study.models import Model, ModelChoice
+from prefect_hpo.study.parameters import other_spellings
 from prefect_hpo.study.schema import Budget
 
 DEFAULT_ITERATIONS = 100
@@ -33,25 +34,28 @@ class Growth:
     natural: bool
 
 
-def final_step(estimator: BaseEstimator) -> BaseEstimator:
-    return estimator[-1] if type(estimator) is Pipeline else estimator
-
-
-def library_of(estimator: BaseEstimator) -> str:
-    """The boosting library that an estimator comes from, or "" for any other."""
-    libraries = (kind.__module__.partition(".")[0] for kind in type(estimator).__mro__)
-    return next((each for each in libraries if each in ("lightgbm", "xgboost")), "")
-
-
-def growth_of(estimator: BaseEstimator) -> Growth | None:
+def growth_of(model: Model) -> Growth | None:
+    """How the model grows, if every configuration of its space can."""
+    estimator = model.estimator
     prefix = f"{estimator.steps[-1][0]}__" if type(estimator) is Pipeline else ""
     estimator = final_step(estimator)
-    params = estimator.get_params(deep=False)
+    params, searched = estimator.get_params(deep=False), model.space.dimensions
+
+    def may_be(name: str, *values: object) -> bool:
+        if (dimension := searched.get(prefix + name)) is None:
+            return any(params.get(name) is v or str(params.get(name)) == v for v in values)
+        return isinstance(dimension, Choice) and any(v in dimension.values for v in values)
+
     count = next((name for name in ("n_estimators", "max_iter") if name in params), None)
     parameter = count and prefix + count
     if count and library_of(estimator):
-        return Growth(parameter, "booster", True)
-    if hasattr(estimator, "partial_fit") and params.get("early_stopping") is not True:
+        rivals = other_spellings(estimator, count)  # They would overrule the count.
+        is_overruled = any(name in params or prefix + name in searched for name in rivals)
+        return None if is_overruled else Growth(parameter, "booster", True)
+    # With these settings `partial_fit` is no stand-in, and naive Bayes would count rows twice.
+    needs_fit = may_be("early_stopping", True) or may_be("class_weight", "balanced")
+    needs_fit |= may_be("solver", "lbfgs") or type(estimator).__module__ == "sklearn.naive_bayes"
+    if hasattr(estimator, "partial_fit") and not needs_fit:
         return Growth(parameter, "epochs", count is not None)
     if count and "warm_start" in params:
         is_ensemble = count == "n_estimators" or hasattr(estimator, "staged_predict")
@@ -98,7 +102,7 @@ def choose_resource(
 def _growth(models: ModelChoice) -> tuple[Growth | None, int]:
     """How the one model grows, and its full count: the top of its range, or else its default."""
     model, *others = models.models.values()
-    growth = None if others else growth_of(model.estimator)
+    growth = None if others else growth_of(model)
     steps = [name for name, _ in getattr(model.estimator, "steps", [])]
     if growth is None or (steps and steps[-1] in model.space.dimensions):
         return None, 0

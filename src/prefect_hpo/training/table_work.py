@@ -66,6 +66,11 @@ class TableWork(Work):
         return self.growth.parameter if self.growth else None
 
     def own_params(self, params: Params, budget: int) -> dict[str, Any]:
+        """The searched parameters, and those that were set besides, for a plain estimator."""
+        model, searched = self.models.pick(params)[0], self._searched_params(params, budget)
+        return searched | {name: v for name, v in model.settled.items() if name not in searched}
+
+    def _searched_params(self, params: Params, budget: int) -> dict[str, Any]:
         own = self.models.pick(params)[1]
         return {**own, self.count_parameter: budget} if self.count_parameter else own
 
@@ -95,7 +100,7 @@ class TableWork(Work):
     ) -> dict[str, float]:
         if not self.measures:
             return {}
-        features = (dataset or self.metric.dataset).features.iloc[rows[:BATCH_ROWS]]
+        features = (dataset or self.metric.dataset).given.iloc[rows[:BATCH_ROWS]]
         return {name: MEASURES[name](predictor, features) for name in self.measures}
 
     def encode(self, model: Model, fold: int, share: float) -> tuple[TrainingRows, Any]:
@@ -105,7 +110,7 @@ class TableWork(Work):
             return self._encoded[key]
         dataset, (train, scored) = self.metric.dataset, self.folds[fold]
         training = TrainingRows(dataset, model, self._subsample(train, round(share * len(train))))
-        encoded = training, training.blank.encode(dataset.features.iloc[scored])
+        encoded = training, training.blank.encode(dataset.given.iloc[scored])
         cells = sum(each.x.size for each, _ in [encoded, *self._encoded.values()])
         # A user's Pipeline may change the frame that it is given, so raw rows are not shared.
         if cells <= MOST_CACHED_CELLS and model.encoding != "raw":
@@ -129,10 +134,11 @@ class TableWork(Work):
     def recipe(self, stages: Sequence[tuple[Params, int]]) -> ModelRecipe | None:
         """A trial's schedule in a form that needs no search, if this way of training has one."""
         model, _ = self.models.pick(stages[-1][0])
-        own = [
-            (self.models.pick(params)[1], budget if self.growth else 1) for params, budget in stages
-        ]
-        return ModelRecipe(model, self.growth, own if self.growth else own[-1:])
+        if self.growth and (len(stages) > 1 or not self.count_parameter):
+            own = [(self.models.pick(params)[1], budget) for params, budget in stages]
+            return ModelRecipe(model, self.growth, own)
+        # One plain fit, which is what the winner's parameters give by hand.
+        return ModelRecipe(model, None, [(self._searched_params(*stages[-1]), 1)])
 
     def refit(
         self, stages: Sequence[tuple[Params, int]], rows: Rows

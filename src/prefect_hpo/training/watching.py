@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from prefect_hpo.data.sklearn_private import after_each_epoch, after_each_round
-from prefect_hpo.training.resources import library_of
+from prefect_hpo.study.estimators import library_of
 
 # From this size, early_stopping="auto" takes rows out of the training set.
 OWN_STOPPING_ROWS = 10_000

@@ -17,6 +17,7 @@ from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 from threadpoolctl import threadpool_limits
@@ -32,10 +33,13 @@ ALIGNMENT = 64
 PARENT_CHECK_SECONDS = 0.5
 
 
-def save_work(work: Work, folder: Path, import_path: Sequence[str]) -> None:
+def save_work(
+    work: Work, folder: Path, import_path: Sequence[str], config: dict[str, Any] | None = None
+) -> None:
     """Write the work, with its arrays beside the pickle so that processes map one shared copy.
 
-    It is written anew whenever a search starts or resumes, so no other release ever reads it.
+    `config` is scikit-learn's. The work is written anew whenever a search starts or resumes, so
+    no other release ever reads it.
     """
     buffers: list[pickle.PickleBuffer] = []
     body = cloudpickle.dumps(work, protocol=5, buffer_callback=buffers.append)
@@ -46,18 +50,20 @@ def save_work(work: Work, folder: Path, import_path: Sequence[str]) -> None:
             arrays.write(buffer.raw())
             arrays.write(bytes(-arrays.tell() % ALIGNMENT))
         arrays.write(b"\0")  # An empty file cannot be mapped.
-    (folder / WORK).write_bytes(pickle.dumps((list(import_path), spans, body)))
+    (folder / WORK).write_bytes(pickle.dumps((list(import_path), config, spans, body)))
 
 
 def load_work(folder: Path) -> Work:
     """The work, in a process that serves this search alone and so may take on its import path."""
-    import_path, spans, body = pickle.loads((folder / WORK).read_bytes())
+    import_path, config, spans, body = pickle.loads((folder / WORK).read_bytes())
     if (folder / CODE).exists():  # On a cluster, the user's modules came with the work.
         import_path = [str(folder / CODE), *sys.path, *import_path]
     sys.path[:] = import_path  # The one that it inherited may hold another study's folder.
     with (folder / WORK_ARRAYS).open("rb") as arrays:
         mapped = memoryview(mmap.mmap(arrays.fileno(), 0, access=mmap.ACCESS_COPY))
     work: Work = pickle.loads(body, buffers=[mapped[at : at + size] for at, size in spans])
+    if config:
+        import_module("sklearn").set_config(**config)
     return work
 
 

@@ -45,9 +45,9 @@ def truth_of(dataset: Dataset, rows: Rows) -> Floats:
     return np.asarray(codes == np.arange(min(len(target.labels), MOST_CLASSES)), dtype=float)
 
 
-def guesses_of(predictor: Predictor, features: pd.DataFrame) -> Floats:
-    """A model's answers for conformed rows, in the form of `truth_of`."""
-    encoded, labels = predictor.encode(features), predictor.labels
+def guesses_of(predictor: Predictor, rows: pd.DataFrame) -> Floats:
+    """A model's answers for raw rows, in the form of `truth_of`."""
+    encoded, labels = predictor.encode(rows), predictor.labels
     if labels is None:
         return np.asarray(predictor.respond("predict", encoded))[:, None]
     if predictor.offers("predict_proba"):

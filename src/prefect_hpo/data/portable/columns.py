@@ -1,123 +1,125 @@
-"""Brings raw rows to the columns and types that a model was trained on.
+"""A schema says what each of a model's inputs is. By it, raw rows become plain features."""
 
-This file is saved with every model and runs where prefect-hpo is not installed, so it imports
-nothing from the package, and a schema is plain data.
-"""
-
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
+
+from .quantities import as_floats, finite, read_dates
+from .text import Texts, distinct_texts, learn_text, respelled, tidied
+from .values import LARGEST_EXACT_FLOAT, plain
 
 Schema = dict[str, dict[str, Any]]
-_BLANKS = ["", "?", "na", "n/a", "nan", "nat", "null", "none"]
-_FLAGS = {"true": "1", "false": "0"}
 
 
-def find_column(name: str, columns: Iterable[str]) -> str | None:
+def _name_key(name: str) -> tuple[str, ...]:
+    return tuple(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def find_column(name: str, columns: Collection[str]) -> str | None:
     """The column with this name, or else the only one that differs just in case or spaces."""
-    names = list(columns)
-    if name in names:
-        return name
-    alike = [each for each in names if each.casefold().split() == name.casefold().split()]
-    return alike[0] if len(alike) == 1 else None
+    return name if name in columns else find_columns([name], columns)[0]
+
+
+def find_columns(names: Iterable[str], columns: Iterable[str]) -> list[str | None]:
+    """`find_column` for many names."""
+    present = set(columns)
+    if present.issuperset(names := list(names)):
+        return list(names)
+    alike: dict[tuple[str, ...], str | None] = {}
+    for column in present:
+        alike[_name_key(column)] = None if _name_key(column) in alike else column
+    return [name if name in present else alike.get(_name_key(name)) for name in names]
 
 
 def describe(column: pd.Series) -> dict[str, Any]:
-    """A column's entry in a schema."""
-    content = pd.api.types.infer_dtype(column, skipna=True)
-    if content in ("datetime64", "datetime", "date"):
-        zone = getattr(column.dtype, "tz", None)
-        return {"kind": "date", "zone": zone and str(zone)}
-    if content in ("boolean", "integer"):
-        return {"kind": "number", "dtype": "bool" if content == "boolean" else "int64"}
-    if content in ("floating", "mixed-integer-float", "decimal", "empty", "timedelta64"):
-        return {"kind": "number", "dtype": "float64"}
-    if content == "categorical":
-        return {"kind": "text", "categories": as_text(column.cat.categories.to_series()).tolist()}
-    entry: dict[str, Any] = {"kind": "text", "dtype": "object" if column.dtype == object else "str"}
-    spellings = as_text(column.head(1000)).dropna().unique().tolist()
-    if flags := [each for each in spellings if each.lower() in _FLAGS]:
-        entry["flags"] = flags
+    """A column's `kind`, with a date's `zone` or a number's plain `dtype`."""
+    dtype = plain(column).dtype
+    if dtype.kind == "M":
+        return {"kind": "date", "zone": getattr(dtype, "tz", None)}
+    if dtype.kind in "iufb":
+        return {"kind": "number", "dtype": {"b": "bool", "f": "float64"}.get(dtype.kind, "int64")}
+    return {"kind": "text"}
+
+
+def learn(
+    given: pd.Series, typed: pd.Series | None = None, written: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """A column's entry in a schema. `typed` has the numbers or dates that its text stands for.
+
+    `written` says how its source spelled it: `decimal`, `date_order` and `missing` as in
+    `data.read`, and whether it is `worded`, with more in it than bare numbers. The entry adds the
+    user's own `type`, and the `content` of a column of objects.
+    """
+    column = given if typed is None else typed
+    entry = {**describe(column), **(written or {}), "type": given.dtype}
+    if given.dtype == object:
+        entry["content"] = infer_dtype(given)
+    if entry["kind"] == "text":
+        return entry | learn_text(column, entry.get("missing", ()))
+    if entry["kind"] == "number":
+        entry["duration"] = given.dtype.kind == "m" or entry.get("content") == "timedelta"
+        entry["single"] = given.dtype.kind == "f" and plain(given).dtype.itemsize == 4
+        if entry["dtype"] == "int64" or entry.get("decimal") == ",":
+            largest = np.fmax.reduce(np.abs(as_floats(column, entry)), initial=0.0)
+            entry["thousands"] = bool(largest >= 1000)
+            entry["long"] = bool(largest >= LARGEST_EXACT_FLOAT)
     return entry
 
 
-def conform(rows: pd.DataFrame, schema: Schema) -> pd.DataFrame:
-    """The schema's columns in its order, as floats, text and dates without a time zone."""
-    rows = rows.rename(columns=str).reset_index(drop=True)
-    found = {name: find_column(name, rows.columns) for name in schema}
-    if missing := [name for name, column in found.items() if column is None]:
+def as_frame(rows: Any, names: list[str]) -> pd.DataFrame:
+    """Records, columns, one row or an array as a frame. Columns without names get these."""
+    if isinstance(rows, pd.Series):
+        rows = rows.to_frame() if [rows.name] == names else rows.to_dict()
+    if isinstance(rows, dict) and not any(np.ndim(each) for each in rows.values()):
+        rows = [{name: np.asarray(each).item() for name, each in rows.items()}]
+    if not isinstance(rows, pd.DataFrame):
+        rows = rows.to_pandas() if hasattr(rows, "to_pandas") else pd.DataFrame(rows)
+    is_unnamed = isinstance(rows.columns, pd.RangeIndex) and rows.shape[1] == len(names)
+    return rows.set_axis(names, axis=1) if is_unnamed else rows
+
+
+def select(rows: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """The schema's columns under its names and in its order."""
+    names, given = list(schema), rows.columns.tolist()
+    if given == names:
+        return rows
+    places = {str(name): place for place, name in enumerate(given)}
+    found = find_columns(names, places)
+    if missing := [name for name, column in zip(names, found, strict=True) if column is None]:
         raise ValueError(f"The model needs columns that the rows lack: {', '.join(missing)}.")
-    columns = {}
-    for name, entry in schema.items():
-        column = _without_markers(rows[found[name]], entry.get("missing", []))
+    return rows.take([places[str(each)] for each in found], axis=1).set_axis(names, axis=1)
+
+
+def read_features(rows: pd.DataFrame, schema: Schema) -> dict[str, Any]:
+    """Each input as an array of floats, as `Texts`, or as an array of times without a zone."""
+    rows, entries = select(rows, schema), list(schema.items())
+    # One call for all bare numbers, since a column of a frame costs more to fetch than to read.
+    bare = [
+        place
+        for place, (dtype, (_, entry)) in enumerate(zip(rows.dtypes.array, entries, strict=True))
+        if isinstance(dtype, np.dtype) and dtype.kind in "iufb"
+        if entry["kind"] == "number" and not entry.get("missing") and not entry.get("single")
+    ]
+    block = finite(rows.take(bare, axis=1).to_numpy(np.float64), {}).T
+    features: dict[str, Any] = dict.fromkeys(schema)
+    features.update((entries[place][0], row) for place, row in zip(bare, block, strict=True))
+    for name, entry in entries:
+        if features[name] is not None:
+            continue
         if entry["kind"] == "number":
-            columns[name] = _as_numbers(column)
+            features[name] = as_floats(rows[name], entry)
         elif entry["kind"] == "date":
-            columns[name] = _as_dates(column, entry["zone"])
+            features[name] = read_dates(rows[name], entry).to_numpy()
         else:
-            columns[name] = _spelled_as_trained(as_text(column), entry.get("flags", []))
-    return pd.DataFrame(columns)
+            features[name] = tidied(respelled(distinct_texts(rows[name]), entry))
+    return features
 
 
-def as_text(column: pd.Series) -> pd.Series:
-    """Text in which 7 and 7.0 agree, since one gap turns a column of integers into floats."""
-    if not isinstance(column.dtype, pd.StringDtype):
-        column = column.astype(object).map(
-            lambda v: str(int(v)) if isinstance(v, float) and v.is_integer() else str(v),
-            na_action="ignore",
-        )
-    text = column.astype("str")
-    return text.mask(text == "")
-
-
-def _without_markers(column: pd.Series, markers: list[str]) -> pd.Series:
-    """What meant a gap in the training file, such as -200, means one in new rows too."""
-    if not markers:
-        return column
-    if pd.api.types.is_numeric_dtype(column):
-        return column.mask(column.isin(pd.to_numeric(pd.Series(markers), errors="coerce")))
-    return column.mask(as_text(column).str.strip().isin(markers))
-
-
-def _spelled_as_trained(text: pd.Series, flags: list[str]) -> pd.Series:
-    """JSON's true and a spreadsheet's TRUE are the category that the training file spelled."""
-    if not flags:
-        return text
-    respelled = text.str.lower().map({each.lower(): each for each in flags})
-    return text.where(text.isin(flags) | respelled.isna(), respelled)
-
-
-def _as_numbers(column: pd.Series) -> pd.Series:
-    if pd.api.types.is_timedelta64_dtype(column):
-        column = column.dt.total_seconds()
-    if not pd.api.types.is_numeric_dtype(column):
-        text = _without_blanks(column).str.lower().replace(_FLAGS)
-        _refuse_unread(text, pd.to_numeric(text, errors="coerce"), "a number")
-        column = text
-    numbers = column.astype("float64")
-    return numbers.where(np.isfinite(numbers))
-
-
-def _as_dates(column: pd.Series, zone: str | None) -> pd.Series:
-    if not pd.api.types.is_datetime64_any_dtype(column):
-        text = _without_blanks(column)
-        has_offset = text.str.contains(r":\d\d.*(?:Z|[+-]\d\d:?\d\d)$").any()
-        column = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=bool(has_offset))
-        _refuse_unread(text, column, "a date such as 2024-12-31")
-    if column.dt.tz is not None:
-        column = column.dt.tz_convert(zone or "UTC").dt.tz_localize(None)
-    return column.astype("datetime64[us]")
-
-
-def _without_blanks(column: pd.Series) -> pd.Series:
-    text = as_text(column).str.strip()
-    return text.mask(text.str.lower().isin(_BLANKS))
-
-
-def _refuse_unread(text: pd.Series, read: pd.Series, expected: str) -> None:
-    unread = text[read.isna() & text.notna()]
-    if len(unread):
-        place = f"Column {text.name!r}, row {unread.index[0] + 1}"
-        raise ValueError(f"{place}: {unread.iloc[0]!r} is not {expected}.")
+def conform(rows: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """The schema's columns in its order, as floats, clean text and dates without a zone."""
+    features = read_features(rows, schema).items()
+    return pd.DataFrame({n: f.as_column() if isinstance(f, Texts) else f for n, f in features})

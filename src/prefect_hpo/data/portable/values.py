@@ -18,6 +18,8 @@ LARGEST_EXACT_FLOAT = 2**53
 
 def clean(text: str) -> str:
     """Without differences that nobody sees: outer spaces, no-break spaces and split accents."""
+    if text.isascii():
+        return text.strip()
     return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()
 
 

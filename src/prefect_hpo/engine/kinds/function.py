@@ -17,7 +17,8 @@ from prefect_hpo.engine.warm_start import WarmStart
 from prefect_hpo.hpo_strategies.catalog import checked_spec, method_of, needs_of
 from prefect_hpo.report.results import EstimatorResult, MinimizeResult
 from prefect_hpo.report.review import review
-from prefect_hpo.study.models import require_parameters
+from prefect_hpo.study.models import space_of
+from prefect_hpo.study.parameters import require_parameters
 from prefect_hpo.study.schema import FunctionStudy
 from prefect_hpo.study.space_spec import complete_start, parse_space, space_of_starts
 from prefect_hpo.training.estimator_work import BRANCH, EstimatorWork
@@ -143,10 +144,10 @@ def joined_space(spaces: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> dic
 def _space_and_defaults(spec: Mapping[str, Any], estimator: Any) -> tuple[Space, dict[str, Any]]:
     defaults = estimator.get_params()
     branches = {name: name.rpartition(" ") for name in spec if BRANCH in spec and name != BRANCH}
-    own = [name for name, _, _ in branches.values()] if BRANCH in spec else list(spec)
-    require_parameters(type(estimator).__name__, defaults, own)
+    own = {key: branches[key][0] if branches else key for key in spec if key != BRANCH}
+    require_parameters(type(estimator).__name__, estimator, list(own.values()))
     defaults |= {name: defaults.get(parts[0]) for name, parts in branches.items()}
-    space = parse_space(spec, defaults)
+    space = space_of(estimator, spec, own)
     for name, (_, _, index) in branches.items():
         parents = {f"{parent} {index}": v for parent, v in space.conditions[name].items()}
         space.conditions[name] = {**parents, BRANCH: [int(index)]}

@@ -14,7 +14,8 @@ from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.kind import Finished, Kind, Searched
 from prefect_hpo.engine.plan import Plan, stopping_rules
 from prefect_hpo.hpo_strategies.evolution.lineage import Island, Lineage
-from prefect_hpo.registry.predicting import features_of, load_version, text_inputs
+from prefect_hpo.registry.predicting import features_of, text_inputs
+from prefect_hpo.registry.saved_model import SavedModel
 from prefect_hpo.registry.versions import Registry
 from prefect_hpo.report.results import OutcomeResult
 from prefect_hpo.report.review import outcome_aim, outcome_cautions, review_outcome
@@ -57,15 +58,15 @@ class OutcomeKind(Kind):
             )
         registry = Registry(inputs.client(), settings.model)
         version = inputs.once("version", lambda: str(registry.version(settings.version).version))
-        model, record = load_version(registry, registry.version(version))
+        model = SavedModel.of(registry, registry.version(version))
         table = inputs.rows(study.objective.source, settings.read, text_inputs(model))
         real, notes = features_of(model, table), []
         if len(real) > MOST_REFERENCE_ROWS:
             real = real.sample(MOST_REFERENCE_ROWS, random_state=0).sort_index()
             notes.append(f"The reference is a sample of {MOST_REFERENCE_ROWS:,} rows.")
-        features = Features(settings, model.predictor.schema, model.conform, real)
+        features = Features(settings, model.predictor.schema, real)
         landscape = Landscape(settings, model.predictor, features, study.code)
-        column = find_column(record.target, table.columns)
+        column = find_column(model.record.target, table.columns)
         targets = None if column is None else table.loc[real.index, column]
         unplaced = {key: value for key, value in settings if key != "reference"}
         trials, limits = stopping_rules(study, 1)
@@ -87,7 +88,7 @@ class OutcomeKind(Kind):
             },
             real=RealRows(landscape, (real.index + 1).tolist(), targets),
             version=int(version),
-            target=record.target,
+            target=model.record.target,
             notes=notes + features.notes,
         )
 

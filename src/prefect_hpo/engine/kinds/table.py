@@ -28,6 +28,7 @@ from prefect_hpo.study.schema import Study
 from prefect_hpo.tracking.history import schedule_tag
 from prefect_hpo.tracking.run_writer import RunWriter
 from prefect_hpo.tracking.store import unless_down
+from prefect_hpo.training.fitting import batch_size
 from prefect_hpo.training.table_work import MEASURES
 from prefect_hpo.workers.pool import Pool
 
@@ -150,6 +151,10 @@ class TableKind(Kind):
             suspect=plan.review.findings,
             health=asdict(plan.review.health) if plan.review.health else None,
         )
+        if (preset := plan.work.models.pick(best.params)[0].preset) and preset.has_batches:
+            is_whole = plan.registers and plan.study.refits_all
+            rows = len(table.dataset if is_whole else table.folds.split.search)
+            result.best_params.setdefault("batch_size", batch_size(rows))
         result.add_nested(plan.inputs.get("nested_scores", ()))
         if challenger is not None:
             defaults.add_to(result, challenger)

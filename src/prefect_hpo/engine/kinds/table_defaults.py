@@ -26,7 +26,7 @@ def untuned(model: Model) -> dict[str, Any]:
 
 def are_defaults(model: Model, params: dict[str, Any]) -> bool:
     """Whether these are the defaults, or a preset's first trial, where a log scale lifts a 0."""
-    defaults = dict(model.defaults)
+    defaults = model.defaults | model.settled
     if model.has_default_space:
         defaults |= model.space.resolve(model.space.adapt(defaults))
     return all(repr(value) == repr(defaults.get(name)) for name, value in params.items())

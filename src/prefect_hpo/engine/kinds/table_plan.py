@@ -177,6 +177,9 @@ def _own_starts(study: Study, work: TableWork) -> tuple[Params, ...]:
     for start in study.start:
         model, own = work.models.named_in(start)
         own.pop(work.count_parameter or "", None)
+        # They are in `best_params`, which users pass on as a starting point.
+        fixed = {*model.settled, *["batch_size"] * bool(model.preset)} - set(model.space.dimensions)
+        own = {name: value for name, value in own.items() if name not in fixed}
         defaults = model.estimator.get_params() if is_literal else model.defaults
         starts.append(work.models.qualify(model, complete_start(model.space, own, defaults)))
     return tuple(starts)

@@ -13,7 +13,7 @@ from prefect_hpo.data.checks.baseline import Baseline
 from prefect_hpo.data.checks.findings import Finding, Sign, rows_in_words
 from prefect_hpo.data.checks.soundness import Soundness, assess
 from prefect_hpo.data.portable.columns import find_column
-from prefect_hpo.data.prepared import CheckedTable, check_table
+from prefect_hpo.data.prepared import CheckedTable
 from prefect_hpo.data.scoring import resolve_metric
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.engine.fingerprint import study_digest
@@ -85,7 +85,7 @@ class Review:
         """The table to search on, and the same rows with any columns that are withheld."""
         wide, notes = whole, [*whole.notes]
         if len(self.left_out):
-            wide = check_table(whole.study, whole.rows.drop(index=self.left_out))
+            wide = whole.without_rows(self.left_out)
             where = rows_in_words(self.left_out, whole.dataset, whole.numbers)
             notes.append(f"Left out {where}, which the checks doubt. A corrected row returns.")
         if self.outlasted:

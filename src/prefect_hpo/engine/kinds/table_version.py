@@ -99,7 +99,7 @@ class TableVersion:
         order, is_held_out = self._order, np.zeros(len(data), dtype=bool)
         is_held_out[table.folds.split.holdout] = True
         holdout = thinned(order[is_held_out[order]], MOST_RECORDED_ROWS)
-        guesses = guesses_of(self._scored.model.predictor, data.features.iloc[holdout])
+        guesses = guesses_of(self._scored.model.predictor, data.given.iloc[holdout])
         record = TableRecord(
             data=plan.study.data.model_dump(mode="json", exclude={"source"}),
             hashed_columns=columns,

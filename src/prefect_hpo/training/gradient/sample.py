@@ -51,7 +51,7 @@ class Sample:
         positions = np.empty(len(inner.dataset), int)
         positions[rows] = np.arange(len(rows))
         splits = [(positions[train], positions[scored]) for train, scored in inner]
-        names = [str(name) for name in training.blank.encoder.get_feature_names_out()]
+        names = [output.name for output in training.outputs]
         x, weights = np.asarray(training.x, float), weights / weights.mean()
         return cls(x, y, weights, classes, names, splits, max(capacity, len(y)), inner.seed)
 

@@ -1,7 +1,7 @@
 """A model's inputs: which are searched and within what, and how far apart two rows lie."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,10 @@ from scipy.spatial.distance import cdist
 
 from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.core.space import Choice, Dimension, Floats, Params, Range, Space
-from prefect_hpo.data.portable.columns import Schema, find_column
+from prefect_hpo.data.portable.columns import Schema, conform, find_column
 from prefect_hpo.study.outcome import Bounds, Limits, OutcomeSpec
 
 MOST_CATEGORIES = 50
-Conform = Callable[[pd.DataFrame, Schema], pd.DataFrame]
 NEIGHBOURS = 5
 MOST_LANDMARKS = 2000
 USUAL_SHARE = 0.9
@@ -27,10 +26,8 @@ class Features:
     `real` holds the reference rows as the model takes them. `notes` say what was assumed.
     """
 
-    def __init__(
-        self, settings: OutcomeSpec, schema: Schema, conform: Conform, real: pd.DataFrame
-    ) -> None:
-        self.schema, self.conform, self.real = schema, conform, real
+    def __init__(self, settings: OutcomeSpec, schema: Schema, real: pd.DataFrame) -> None:
+        self.schema, self.real = schema, real
         self.notes: list[str] = []
         self.fixed: dict[str, Any] = {}
         self.over, self.grid = None, np.empty(0)
@@ -66,7 +63,7 @@ class Features:
 
     def _values(self, name: str, given: list[Any]) -> list[Any]:
         try:
-            column = self.conform(pd.DataFrame({name: given}), {name: self.schema[name]})[name]
+            column = conform(pd.DataFrame({name: given}), {name: self.schema[name]})[name]
         except ValueError as error:
             raise InputError(f"{error} Correct it in freeze or bounds.") from None
         if self.schema[name]["kind"] == "text":

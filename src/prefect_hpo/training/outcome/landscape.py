@@ -72,7 +72,7 @@ class Landscape:
 
     def predict(self, rows: pd.DataFrame) -> Floats:
         """The regression's prediction, or the class's probability."""
-        encoded = self._predictor.encode(self.features.conform(rows, self.features.schema))
+        encoded = self._predictor.encode(rows)
         if self._column is None:
             return np.asarray(self._predictor.respond("predict", encoded))
         return np.asarray(self._predictor.respond("predict_proba", encoded)[:, self._column])
