@@ -104,9 +104,8 @@ def predictions(shape, batches):
             rows = made_up(max(count, 99), *SHAPES[shape], seed=1)[0][:count]
             calls = [lambda model=model, rows=rows: model.predict(rows) for model in models]
             peer, own, ours = median_seconds(calls, repeats)
-            print(
-                f"| {shape} | {count:,} | {preset} | {1000 * peer:,.1f} ms | {own / peer:.2f} | {ours / peer:.2f} |"
-            )
+            ratios = f"{own / peer:.2f} | {ours / peer:.2f}"
+            print(f"| {shape} | {count:,} | {preset} | {1000 * peer:,.1f} ms | {ratios} |")
 
 
 def preparing(x, y):
@@ -119,16 +118,13 @@ def main():
     parser.add_argument("--rows", type=int, default=1_000_000)
     large = parser.parse_args().rows
     warnings.simplefilter("ignore")
-    print(
-        "| Table | Rows | Model | mlflow.sklearn | Same Pipeline | Preset |\n|---|--:|---|--:|--:|--:|"
-    )
+    print("| Table | Rows | Model | mlflow.sklearn | Same Pipeline | Preset |")
+    print("|---|--:|---|--:|--:|--:|")
     for place, shape in enumerate(SHAPES):
         predictions(shape, [(1, 101), (large, 3)] if place == 0 else [(1, 31)])
     tables = [made_up(TRAINING_ROWS, width * 19 // 20, width // 20) for width in (200, 2000)]
     narrow, wide = median_seconds([lambda each=each: preparing(*each) for each in tables], 5)
-    print(
-        f"\nPreparing 200 columns: {narrow:.2f} s. 2,000: {wide:.2f} s, {wide / narrow:.1f} times that."
-    )
+    print(f"\nPreparing 200 columns: {narrow:.2f} s. 2,000: {wide / narrow:.1f} times that.")
 
 
 if __name__ == "__main__":

@@ -68,6 +68,8 @@ def _number_codes(numbers: Any) -> Any:
 def _text_codes(texts: pd.Series) -> Any:
     """Codes text as the number or date that it spells, so that one stray word renames no rows."""
     codes = np.array([*map(_text_code, texts)], dtype=np.uint64)
+    if not texts.str.match("[-0-9]").any():
+        return codes
     decimals = texts[texts.str.fullmatch(_DECIMAL)]
     codes[decimals.index] = _number_codes(decimals.astype("float64").to_numpy())
     dates = texts[texts.str.fullmatch(_DATE)]

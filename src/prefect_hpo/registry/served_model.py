@@ -26,7 +26,9 @@ class TunedModel(PythonModel):
         self.predictor = _import_apart(files["code"], "predictor").Predictor(**parts)
         _leave_inputs_to_the_model()
 
-    def predict(self, context: Any, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+    def predict(
+        self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None
+    ) -> Any:
         predictor, method = self.predictor, (params or {}).get("method", "predict")
         if method not in ("predict", "predict_proba") or not predictor.offers(method):
             offered = "predict or predict_proba" if predictor.offers("predict_proba") else "predict"
