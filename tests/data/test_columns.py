@@ -61,3 +61,44 @@ def test_the_training_files_markers_for_a_gap_hold_for_new_rows(tmp_path):
 
     new = conform(churn_table(2).assign(spend=[-200.0, 5.0], age=["-200", "30"]), schema)
     np.testing.assert_array_equal(new[["spend", "age"]], [[np.nan, np.nan], [5, 30]])
+
+
+NEW_YORK = {"kind": "date", "zone": "America/New_York"}
+GERMAN = {"kind": "number", "decimal": ",", "thousands": True, "dtype": "int64"}
+
+
+@pytest.mark.parametrize(
+    ("entry", "sent", "meant"),
+    [
+        (
+            NEW_YORK,
+            ["2024-01-20T10:00:00", "2024-01-20T15:00:00Z", "20 Jan 2024 10:00", 45311 + 10 / 24],
+            [pd.Timestamp("2024-01-20 10:00")] * 4,
+        ),
+        (
+            {"kind": "date", "date_order": "mdy"},
+            ["01/02/2024", "25/01/2024", "20240103"],
+            [pd.Timestamp(f"2024-01-{day}") for day in (2, 25, 3)],
+        ),
+        (GERMAN, ["250.000", "1,5", "0.5", " 7 ", 1.234], [250_000, 1.5, 0.5, 7, 1.234]),
+        ({"kind": "number"}, ["1.234", "1,234.5", "true", 10**30], [1.234, 1234.5, 1, 1e30]),
+        (learn(pd.Series(["01010", "94040"])), [1010, 1010.0, "2020"], ["01010", "01010", "02020"]),
+        (learn(pd.Series(["NA", "DE"])), [None, " DE", "NA"], ["NA", "DE", "NA"]),
+    ],
+)
+def test_a_value_means_the_same_alone_and_among_others(entry, sent, meant):
+    def read(values):
+        return conform(
+            pd.DataFrame({"x": pd.Series(values, dtype=object)}), {"x": entry}
+        ).x.tolist()
+
+    assert read(sent) == meant
+    assert [read([each])[0] for each in sent] == meant
+
+
+@pytest.mark.parametrize(
+    ("entry", "sent"), [({"kind": "number"}, "1,234"), ({**GERMAN, "dtype": "float64"}, "1.234")]
+)
+def test_text_with_two_meanings_is_refused(entry, sent):
+    with pytest.raises(ValueError, match="more than one way"):
+        conform(pd.DataFrame({"x": [sent]}), {"x": entry})

@@ -10,6 +10,7 @@ import pandas as pd
 
 from prefect_hpo.core.errors import InputError, SuspectTableError, unknown
 from prefect_hpo.data.identity import hash_rows
+from prefect_hpo.data.novelty import marks_of
 from prefect_hpo.data.portable.columns import Schema, conform, describe, find_column, learn
 from prefect_hpo.data.portable.text import as_text
 from prefect_hpo.data.portable.values import plain
@@ -235,6 +236,9 @@ def build_dataset(
     if dated and time in schema and schema[time]["kind"] == "text":
         schema[time] |= {"kind": "date", "zone": None}
     features = conform(table, schema)
+    for name, entry in schema.items():
+        if entry["kind"] == "text" and (marks := marks_of(features[name])) is not None:
+            entry["marks"] = marks
     groups = _complete(table[roles["group"]], "group") if "group" in roles else None
     return Dataset(
         features,

@@ -22,9 +22,9 @@ _FLAGS = {"true": "1", "false": "0"}
 def read_numbers(column: pd.Series, entry: dict[str, Any]) -> pd.Series:
     """The column in a numeric type. Whole numbers keep every digit."""
     if not isinstance(column.dtype, np.dtype) or column.dtype.kind not in "iufb":
-        column = _plain_values(column)
+        given, column = column, _plain_values(column)
         if column.dtype.kind not in "iufb":
-            column = _numbers_from_text(column, entry)
+            column = _numbers_from_text(given, entry)
     if markers := entry.get("missing"):
         is_marker = column.isin(pd.to_numeric(pd.Series(markers), errors="coerce").dropna())
         column = column.mask(is_marker) if is_marker.any() else column
@@ -75,6 +75,8 @@ def _numbers_from_text(column: pd.Series, entry: dict[str, Any]) -> pd.Series:
     text = text.where(~text.str.lower().isin(_FLAGS), text.str.lower().map(_FLAGS))
     by_point, by_comma = parsing.are_numbers(text, "."), parsing.are_numbers(text, ",")
     both = by_point & by_comma & text.str.contains("[.,]")
+    if column.dtype == object:  # A number among text has no spelling to doubt.
+        both &= np.array([isinstance(each, str) for each in column.iloc[text.index]], bool)
     has_point, mark = text.str.contains(".", regex=False), entry.get("decimal")
     # Where training wrote 1.250.000 or 1.250,5, a point may group thousands.
     groups = both & has_point & bool(mark == "," and entry.get("thousands"))
