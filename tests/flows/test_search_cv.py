@@ -5,10 +5,12 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
+import sklearn
 from helpers import trial_runs
 from scipy import sparse, stats
 from sklearn.base import clone
 from sklearn.cluster import KMeans
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -163,3 +165,17 @@ def test_bad_input_is_refused(simulated, options, message):
 )
 def test_scikit_learns_estimator_checks(simulated, estimator, check):
     check(estimator)
+
+
+def test_metadata_routing_and_the_configuration_reach_the_workers(shared_home):
+    x, y = load_iris(return_X_y=True, as_frame=True)
+    with sklearn.config_context(enable_metadata_routing=True, transform_output="pandas"):
+        last = Ridge().set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
+        scale = StandardScaler().set_fit_request(sample_weight=False)
+        by_name = make_column_transformer(("passthrough", [x.columns[0]]))
+        pipe = Pipeline([("scale", scale), ("pick", by_name), ("last", last)])
+        options = {"cv": KFold(3, shuffle=True, random_state=0)}
+        ours, theirs = both(
+            pipe, {"last__alpha": [1]}, x, y, {"sample_weight": WEIGHTS**4}, **options
+        )
+    assert_same_search(ours, theirs)

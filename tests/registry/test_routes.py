@@ -236,7 +236,7 @@ def test_a_text_column_of_a_frame_that_holds_amounts_is_read_as_its_file_would_b
 def test_a_request_is_read_by_the_training_files_conventions(tmp_path):
     rows = [f"{n}.250.000;{n + 12}.03.2024;{n * 1000 + 250}" for n in range(1, 19)] * 3
     (path := tmp_path / "t.csv").write_text("\n".join(["price;day;target", *rows]))
-    model, own = saved(path, tmp_path)
+    model, _ = saved(path, tmp_path)
     plain = pd.DataFrame({"price": [250_000], "day": pd.Timestamp("2024-04-01")})
 
     assert served(model, "price,day\n250.000,01.04.2024\n", "text/csv") == list(

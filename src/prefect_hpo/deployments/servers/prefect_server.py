@@ -14,7 +14,7 @@ from prefect_hpo.core.home import LOOPBACK, home
 from prefect_hpo.core.process import at_level, shared
 from prefect_hpo.deployments.servers.embedded_server import EmbeddedServer
 
-# A server takes seconds to start, so a process keeps its own for later searches.
+# A server takes seconds to start, so a process keeps its own for later searches, the latest last.
 _kept: dict[Path, EmbeddedServer] = {}
 _keeping = threading.Lock()
 _current: ContextVar[EmbeddedServer | None] = ContextVar("embedded_server", default=None)
@@ -69,26 +69,33 @@ def embedded_server_died() -> bool:
 
 def _embedded() -> EmbeddedServer:
     with _keeping:
+        if _kept and next(reversed(_kept)) != home():
+            _send_all()  # Prefect's senders would go on writing to the last home's server.
         if home() not in _kept or not _kept[home()].is_running:
             # A proxy for the outside world cannot reach this machine's loopback.
             if getproxies().keys() - {"no"} and not proxy_bypass(LOOPBACK):
                 exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
                 os.environ["no_proxy"] = f"{exempt},{LOOPBACK}".lstrip(",")
             _kept[home()] = EmbeddedServer()
-        return _kept[home()]
+        _kept[home()] = server = _kept.pop(home())
+        return server
 
 
 @atexit.register
 def leave_embedded_servers() -> None:
-    if not _kept:
-        return
+    if _kept:
+        _send_all()
+    while _kept:
+        _kept.popitem()[1].leave()
+
+
+def _send_all() -> None:
+    """Sends Prefect's queued logs and events. Later ones get new senders."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
     for worker in (APILogWorker, EventsWorker):
         worker.drain_all(timeout=10)
-    while _kept:
-        _kept.popitem()[1].leave()
 
 
 def _is_news(record: logging.LogRecord) -> bool:
