@@ -98,8 +98,9 @@ def test_parquet_keeps_its_types_and_a_named_index(tmp_path, read):
     TRUTH.set_axis(["x", "y"]).to_parquet(tmp_path / "unnamed.parquet")
     assert_frame_equal(read("named.parquet"), TRUTH)
     assert_frame_equal(read("unnamed.parquet", as_text=["count"]), TRUTH)
-    with pytest.raises(InputError, match=r"data\.read\.decimal does not apply to Parquet"):
-        read("named.parquet", decimal=",")
+    with pytest.raises(InputError, match=r"data\.read\.skip does not apply to Parquet"):
+        read("named.parquet", skip=1)
+    assert read("named.parquet", decimal=",", missing=3)["count"].isna().tolist() == [True, False]
 
 
 def test_parquet_types_that_models_cannot_take(tmp_path, read):
@@ -217,19 +218,27 @@ def test_function_errors(tmp_path, read, source, cause):
         read(source)
 
 
-def test_a_frame_keeps_its_values_and_is_not_changed(read):
-    frame = pd.DataFrame({" a ": ["1", "?"], 2: pd.Categorical(["x", "y"])}, index=[5, 5])
-    frame["mixed"] = [1, "b"]
+def test_a_frame_keeps_its_types_and_is_not_changed(read):
+    columns = {
+        " a ": ["1", "?"],
+        2: pd.Categorical(["x", "y"]),
+        "mixed": [1, "b"],
+        "span": pd.to_timedelta([1, 2], "D"),
+        "month": pd.period_range("2024-01", periods=2, freq="M"),
+        "nullable": pd.array([1, None], "Int8"),
+        "arrow": pd.array([1.5, None], "double[pyarrow]"),
+        "sparse": pd.arrays.SparseArray([0, 1]),
+    }
+    frame = pd.DataFrame(columns, index=[5, 5])
     before = frame.copy()
-    table = read(frame)
-    assert table.to_dict("list") == {"a": ["1", "?"], "2": ["x", "y"], "mixed": ["1", "b"]}
-    assert table.index.tolist() == [0, 1]
-    assert table["2"].dtype == "category"
+    table = read(frame, missing=1, decimal=",", date_order="dmy", text="a")
+    assert_frame_equal(table, pd.DataFrame(columns).rename(columns=str))
     assert_frame_equal(frame, before)
+    with pytest.raises(InputError, match="2 columns are named 'a'"):
+        read(frame.assign(a=1))
 
 
-def test_polars_and_arrow_backed_frames(read):
+def test_polars_frames(read):
     frame = pl.DataFrame(ROWS, schema=NAMES, orient="row")
     assert_frame_equal(read(frame), TRUTH, check_dtype=False)
     assert read(frame.cast({"code": pl.Categorical}))["code"].tolist() == ["007", "NA"]
-    assert_frame_equal(read(TRUTH.convert_dtypes(dtype_backend="pyarrow")), TRUTH)

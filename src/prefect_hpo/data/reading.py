@@ -3,28 +3,42 @@
 import os
 import re
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
-from prefect_hpo.core.errors import InputError, unknown
+from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.portable import parsing
-from prefect_hpo.data.tables.cleaning import blank_out, clean_names, from_arrow, name_key, tidy
-from prefect_hpo.data.tables.conversion import Converter
+from prefect_hpo.data.tables.cleaning import (
+    blank_out,
+    clean_names,
+    columns_among,
+    from_arrow,
+    named_columns,
+    text_columns,
+    tidy,
+)
+from prefect_hpo.data.tables.conventions import Conventions
+from prefect_hpo.data.tables.conversion import Converter, Spellings
 from prefect_hpo.data.tables.fetching import Address, call_function, fetch_files, run_query
-from prefect_hpo.data.tables.formats import Sheet, open_file, refuse_options
+from prefect_hpo.data.tables.formats import VALUE_OPTIONS, TableFile, refuse_options
+from prefect_hpo.data.tables.joining import join
+from prefect_hpo.data.tables.typed_frames import untyped_text
 from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.sources import ReadOptions, SqlSource, describe
 
-KINDS = {**dict.fromkeys("iuf", "numbers"), "b": "booleans", "M": "dates"}
 FUNCTION = re.compile(r"[^\W\d][\w.]*:[^\W\d]\w*")
+
+Source: TypeAlias = str | SqlSource | pd.DataFrame
 
 
 def read_table(
-    source: str | SqlSource | pd.DataFrame,
+    source: Source,
     options: ReadOptions | None = None,
     *,
     folder: str = ".",
@@ -34,128 +48,150 @@ def read_table(
 ) -> pd.DataFrame:
     """The table, with unique text column names and a fresh index.
 
-    Each column holds numbers, dates, booleans or text. Relative paths start at `folder`. Columns
-    named in `as_text`, in any case, are not converted from text; names that the table lacks are
-    ignored. `secret` gives the value of `${secret:name}` in an address. `code` has the study's
-    modules, by default those in `folder`.
+    A pandas frame keeps its types. From other sources, each column holds numbers, dates, booleans
+    or text. Relative paths start at `folder`. Columns named in `as_text`, in any case, are not
+    converted from text; names that the table lacks are ignored. `secret` gives the value of
+    `${secret:name}` in an address. `code` has the study's modules, by default those in `folder`.
     """
-    options = options or ReadOptions()
-    start = Path(folder).expanduser().absolute()
-    name = describe(source)
-    if isinstance(source, SqlSource):
-        table = _read_query(source, options, start, as_text, Address(source.connection, secret))
-    elif not isinstance(source, str | os.PathLike):
-        table = _read_frame(source, options, "data.source")
-    elif FUNCTION.fullmatch(str(source)) and not (start / source).exists():
-        frame = call_function(str(source), code or LocalCode(start))
-        table = _read_frame(frame, options, f"The result of {name}")
-    else:
-        files = fetch_files(Address(str(source), secret), name, start)
-        sheets = {label: open_file(data, label, options) for label, data in files}
-        table = _combine(sheets, options, as_text)
-    if table.empty:
-        raise InputError(f"{name} has no rows of data. Check the source, or data.read.header.")
-    return table
+    return _Reading(options or ReadOptions(), folder, as_text, (), secret, code).read(source)[0]
 
 
-def _read_frame(frame: object, options: ReadOptions, subject: str) -> pd.DataFrame:
-    refuse_options(options, "a table in memory")
-    if isinstance(frame, pd.DataFrame):
-        return tidy(frame)
-    if hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "columns"):
-        return tidy(from_arrow(pa.table(frame)))
-    raise InputError(f"{subject} is a {type(frame).__name__}. Give a pandas or Polars DataFrame.")
+def read_source(
+    source: Source,
+    options: ReadOptions | None = None,
+    *,
+    folder: str = ".",
+    as_text: Collection[str] = (),
+    as_plain: Collection[str] = (),
+    secret: Callable[[str], str] | None = None,
+    code: LocalCode | None = None,
+) -> tuple[pd.DataFrame, Spellings]:
+    """The table as `read_table` gives it, and how the columns that it typed were written.
+
+    A column in `as_plain` is typed only if all its cells are bare numbers or all are ISO dates.
+    """
+    reading = _Reading(options or ReadOptions(), folder, as_text, as_plain, secret, code)
+    table, spellings = reading.read(source)
+    return table, spellings()
 
 
-def _read_query(
-    source: SqlSource, options: ReadOptions, start: Path, as_text: Collection[str], address: Address
-) -> pd.DataFrame:
-    refuse_options(options, "a SQL source", {"missing", "text"})
-    name = describe(source)
-    names, rows = address.guard(
-        lambda: run_query(source.query, address.expanded, start),
-        f"The {name} failed. Check data.source",
+def typed_text(
+    frame: pd.DataFrame, options: ReadOptions, names: Collection[str]
+) -> tuple[dict[str, pd.Series], Spellings]:
+    """The named columns that hold measurements or dates as text, typed as a file's would be."""
+    kept = text_columns(list(map(str, frame.columns)), options.text)
+    cells = untyped_text(frame, [name for name in names if name not in kept], options.missing)
+    converter = Converter(Conventions(options, True), lambda row: f"data.source, row {row + 1}")
+    table = converter.convert(cells, {})
+    typed = {
+        name: column.set_axis(frame.index)
+        for name, column in table.items()
+        if column.dtype != "str"
+    }
+    return typed, converter.spellings(cells, table)
+
+
+def names_files(source: object, folder: Path) -> bool:
+    """Whether the source is a path, a glob or a URL."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    return not FUNCTION.fullmatch(str(source)) or (folder / source).exists()
+
+
+def no_rows(source: object) -> InputError:
+    return InputError(
+        f"{describe(source)} has no rows of data. Check the source, or data.read.header."
     )
-    stored = pd.DataFrame(list(map(tuple, rows)), columns=clean_names(names), dtype=object)
-    table = tidy(stored)
-    for column in _text_columns(table, options, ()):
-        table[column] = stored[column].map(str, na_action="ignore").astype("str")
-    # SQLite keeps dates as text, and lets a column of numbers hold a word or an empty string.
-    untyped = [
-        column
-        for column in table
-        if table[column].dtype == "str" and _is_untyped(stored[column], table[column])
-    ]
-    text = _text_columns(table, options, as_text)
-    converter = Converter(options, lambda row: f"{name}, row {row + 1}", point_by_default=True)
-    for column, typed in converter.convert(table[untyped].fillna(""), text).items():
-        table[column] = typed
-    return blank_out(table, options.missing)
+
+
+# Spellings take a second look at every cell, so they are worked out only on demand.
+_Result = tuple[pd.DataFrame, Callable[[], Spellings]]
+
+
+@dataclass(frozen=True)
+class _Reading:
+    options: ReadOptions
+    folder: str
+    as_text: Collection[str]
+    as_plain: Collection[str]
+    secret: Callable[[str], str] | None
+    code: LocalCode | None
+
+    def read(self, source: Source) -> _Result:
+        start = Path(self.folder).expanduser().absolute()
+        if isinstance(source, SqlSource):
+            result = self._query(source, start)
+        elif names_files(source, start):
+            result = self._files(str(source), start)
+        elif isinstance(source, str):
+            frame = call_function(source, self.code or LocalCode(start))
+            result = self._frame(frame, f"The result of {describe(source)}"), dict
+        else:
+            result = self._frame(source, "data.source"), dict
+        if result[0].empty:
+            raise no_rows(source)
+        return result
+
+    def _frame(self, frame: object, subject: str) -> pd.DataFrame:
+        refuse_options(self.options, "a table in memory", VALUE_OPTIONS)
+        if isinstance(frame, pd.DataFrame):
+            clean_names(frame.columns)
+            table = frame.set_axis(list(map(str, frame.columns)), axis="columns")
+        elif hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "columns"):
+            table = tidy(from_arrow(named_columns(pa.table(frame))))
+        else:
+            kind = type(frame).__name__
+            raise InputError(f"{subject} is a {kind}. Give a pandas or Polars DataFrame.")
+        text_columns(table.columns, self.options.text)
+        return table.reset_index(drop=True)
+
+    def _query(self, source: SqlSource, start: Path) -> _Result:
+        address = Address(source.connection, self.secret)
+        refuse_options(self.options, "a SQL source", VALUE_OPTIONS)
+        name = describe(source)
+        names, rows = address.guard(
+            lambda: run_query(source.query, address.expanded, start),
+            f"The {name} failed. Check data.source",
+        )
+        stored = pd.DataFrame(list(map(tuple, rows)), columns=clean_names(names), dtype=object)
+        table = tidy(stored)
+        for column in text_columns(table.columns, self.options.text):
+            table[column] = stored[column].map(str, na_action="ignore").astype("str")
+        # SQLite keeps dates as text, and lets a column of numbers hold a word or an empty string.
+        untyped = [
+            column
+            for column in table
+            if table[column].dtype == "str" and _is_untyped(stored[column], table[column])
+        ]
+        cells = table[untyped].fillna("")
+        if self.options.decimal == ",":
+            are_floats = stored[untyped].map(lambda value: isinstance(value, float))
+            cells = cells.mask(are_floats, cells.replace("[.]", ",", regex=True))
+        converter = Converter(Conventions(self.options, True), lambda row: f"{name}, row {row + 1}")
+        typed = converter.convert(cells, self._kinds(table.columns))
+        table[untyped] = typed
+        return blank_out(table, self.options.missing), partial(converter.spellings, cells, typed)
+
+    def _files(self, source: str, start: Path) -> _Result:
+        options = self.options
+        with fetch_files(Address(source, self.secret), describe(source), start) as paths:
+            files = (TableFile(name, path, options) for name, path in paths.items())
+            sheet, locate = join([(file.name, [*file.sheets(options)][-1]) for file in files])
+        kinds = self._kinds(sheet.cells.columns)
+        if sheet.format == "Parquet":
+            return blank_out(tidy(sheet.cells), options.missing), dict
+        conventions = Conventions(options, sheet.separator in (",", None))
+        converter = Converter(conventions, locate, sheet.stored)
+        table = converter.convert(sheet.cells, kinds)
+        return table, partial(converter.spellings, sheet.cells, table)
+
+    def _kinds(self, columns: Collection[str]) -> dict[str, str]:
+        text = text_columns(columns, self.options.text) | columns_among(columns, self.as_text)
+        plain = columns_among(columns, self.as_plain)
+        return dict.fromkeys(plain, "plain") | dict.fromkeys(text, "text")
 
 
 def _is_untyped(stored: pd.Series, text: pd.Series) -> bool:
     if infer_dtype(stored) != "string":
         return True
     return bool(text[text != ""].dropna().str.fullmatch(parsing.YEAR_FIRST + parsing.TIME).all())
-
-
-def _combine(
-    sheets: dict[str, Sheet], options: ReadOptions, as_text: Collection[str]
-) -> pd.DataFrame:
-    """One table from the files. Types are settled on all their rows together."""
-    (first_name, first), *_ = sheets.items()
-    parts = [_aligned(name, sheet, first_name, first) for name, sheet in sheets.items()]
-    cells = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
-    if first.format == "Parquet":
-        _refuse_mixed_types(dict(zip(sheets, parts, strict=True)))
-        return tidy(cells)
-
-    def locate(row: int) -> str:
-        ends = np.cumsum([len(part) for part in parts])
-        at = int(np.searchsorted(ends, row, side="right"))
-        return f"{list(sheets)[at]}, line {parts[at].index[row - ends[at]]}"
-
-    booleans = {name for sheet in sheets.values() for name in sheet.booleans}
-    converter = Converter(options, locate, first.separator in (",", None), booleans)
-    return converter.convert(cells, _text_columns(cells, options, as_text))
-
-
-def _refuse_mixed_types(parts: dict[str, pd.DataFrame]) -> None:
-    seen: dict[str, tuple[str, str]] = {}
-    for name, part in parts.items() if len(parts) > 1 else ():
-        for column, values in tidy(part).dropna(axis="columns", how="all").items():
-            kind = KINDS.get(values.dtype.kind, "text")
-            first_name, first_kind = seen.setdefault(column, (name, kind))
-            if kind != first_kind:
-                raise InputError(
-                    f"Column {column!r} holds {first_kind} in {first_name} but {kind} in {name}. "
-                    "Store it with one type."
-                )
-
-
-def _aligned(name: str, sheet: Sheet, first_name: str, first: Sheet) -> pd.DataFrame:
-    """The sheet's cells under the first file's column names."""
-    if (sheet.format, sheet.separator) != (first.format, first.separator):
-        raise InputError(
-            f"{name} has another format or separator than {first_name}. "
-            "Save them alike, or narrow the pattern in data.source."
-        )
-    known = {name_key(column): column for column in first.cells}
-    renamed = {own: known.get(name_key(own), own) for own in sheet.cells if own not in first.cells}
-    cells = sheet.cells.rename(columns=renamed)
-    if sorted(cells.columns) != sorted(first.cells.columns):
-        odd = sorted(set(cells.columns) ^ set(first.cells.columns))
-        raise InputError(
-            f"{name} and {first_name} have different columns: {odd} are in only one. "
-            "Make them match, or narrow the pattern in data.source."
-        )
-    return cells
-
-
-def _text_columns(table: pd.DataFrame, options: ReadOptions, as_text: Collection[str]) -> set[str]:
-    present = set(map(name_key, table.columns))
-    for name in options.text:
-        if name_key(name) not in present:
-            raise unknown("column in data.read.text", name, table.columns)
-    wanted = set(map(name_key, [*as_text, *options.text]))
-    return {name for name in table.columns if name_key(name) in wanted}

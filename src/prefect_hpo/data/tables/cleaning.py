@@ -1,12 +1,12 @@
 """Tidies names, text and gaps, and the types that frames, Parquet and query results bring."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
 import pyarrow as pa
 
-from prefect_hpo.core.errors import InputError
+from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.data.portable.values import clean, plain, whole_numbers
 
 
@@ -24,6 +24,20 @@ def clean_names(given: Iterable[object]) -> list[str]:
     return names
 
 
+def columns_among(columns: Collection[str], names: Iterable[str]) -> set[str]:
+    """The columns that `names` mean, in any case."""
+    wanted = set(map(name_key, names))
+    return {column for column in columns if name_key(column) in wanted} if wanted else set()
+
+
+def text_columns(columns: Collection[str], names: Collection[str]) -> set[str]:
+    """The columns that `data.read.text` names, each of which must exist."""
+    for name in names:
+        if not columns_among(columns, [name]):
+            raise unknown("column in data.read.text", name, columns)
+    return columns_among(columns, names)
+
+
 def blank_out(table: pd.DataFrame, markers: Sequence[str]) -> pd.DataFrame:
     """`table` with gaps for the `markers`. A number matches by value: -200 is also -200.0."""
     if not markers:
@@ -38,13 +52,17 @@ def blank_out(table: pd.DataFrame, markers: Sequence[str]) -> pd.DataFrame:
     return table
 
 
-def from_arrow(table: pa.Table) -> pd.DataFrame:
-    """An Arrow table as a frame. A named pandas index stays a column."""
+def named_columns(table: pa.Table) -> pa.Table:
+    """An Arrow table with clean names. A pandas index stays a column only if it has a name."""
     table = table.select(
         [at for at, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
     )
+    return table.rename_columns(clean_names(table.column_names))
+
+
+def from_arrow(table: pa.Table) -> pd.DataFrame:
+    """An Arrow table as a frame whose integers keep their digits beside gaps."""
     nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-    table = table.rename_columns(clean_names(table.column_names))
     frame = table.to_pandas(ignore_metadata=True, types_mapper=nullable.get, date_as_object=False)
     for name, dtype in frame.dtypes.items():
         if isinstance(dtype, pd.Int64Dtype | pd.UInt64Dtype):

@@ -4,8 +4,9 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
@@ -17,108 +18,164 @@ from prefect_hpo.core.errors import InputError
 
 # The comma comes last and so loses a tie: it may be a decimal mark.
 SEPARATORS = "\t;|,"
-SAMPLE_BYTES = 1 << 20
 SAMPLE_ROWS = 200
+BLOCK_CHARACTERS = 2**22
+BLOCK_CHARACTERS_A_COLUMN = 20_000
 # A lone sign and a signed number are not formulas.
-_FORMULA = r"^(?=[=@\t\r]|[+-](?![\d.]*$))"
+_FORMULA = r"^(?=[=@\t\r]|[+-](?![\d.,]*(?:\d[eE][-+]?\d+)?$))"
+
+Row = tuple[int, list[str]]
+"""The line on which a row starts, and its fields."""
 
 
-def find_separator(data: bytes) -> str:
-    """The separator that gives the most rows of one width."""
-    if declared := re.match(rb'"?sep=([\t;|,])"?\n', data):
-        return declared[1].decode()
+def find_separator(head: list[str]) -> str:
+    """The separator that gives the most rows of one width in a file's first lines."""
+    if declared := re.match(r'"?sep=([\t;|,])"?\n', "".join(head[:1])):
+        return declared[1]
     agreeing = {}
     for separator in SEPARATORS:
-        width, rows = _usual_width(_sample(data, separator))
+        width, rows = _usual_width(_sample(head, separator))
         if width > 1:
             agreeing[separator] = rows
     return max(agreeing, key=agreeing.__getitem__, default=",")
 
 
-def split_cells(data: bytes, separator: str, header: int | None) -> pd.DataFrame:
-    """The cells of UTF-8 `data`. Lines above the table's first full-width row are left out."""
-    sample = _sample(data, separator)
-    width, _ = _usual_width([row for row in sample if row[0] >= (header or 0)])
-    if header:
-        start = header
-    else:
-        # One field short is a header without its rows' trailing separator, rather than a title.
-        least = width - 1 if width > 3 or _all_end_blank(sample, width) else width
-        start = next((line for line, cells in sample if len(cells) >= least), 1)
-    body = b"".join(data.split(b"\n", start - 1)[start - 1 :])
-    # Arrow is several times faster, but knows no padding, and forgives a quote that is left open.
-    if separator != " " and not (b'"' in body and f'{separator} "'.encode() in body):
-        with suppress(pa.ArrowInvalid, csv.Error):
-            cells = _split_quickly(body, separator, width)
-            if len(cells) == body.count(b"\n") + (not body.endswith(b"\n")):
-                return cells.set_axis(pd.RangeIndex(start, start + len(cells)))
-            # Rows span lines. A strict pass numbers them, and shows that no quote is left open.
-            reader = csv.reader(io.StringIO(body.decode()), delimiter=separator, strict=True)
-            lines = [start, *(start + reader.line_num for _ in reader)][:-1]
-            if len(lines) == len(cells):
-                return cells.set_axis(lines)
-    return _split_strictly(body, separator, start)
+def split_cells(
+    head: list[str], rest: TextIO, separator: str, header: int | None
+) -> Iterator[pd.DataFrame]:
+    """A file's cells, in blocks. Lines above the table's first full-width row are left out.
+
+    An empty line is a row only in a table of one column, and never at the end of the file.
+    """
+    first = _first_row(head, separator, header)
+    line = first[0]
+    size = max(BLOCK_CHARACTERS, BLOCK_CHARACTERS_A_COLUMN * len(first[1]))
+    block = "".join(head[line - 1 :])
+    while block := _whole_lines(block + rest.read(size), rest):
+        cells, line = _split_quickly(block, separator, line, len(first[1])) or _split_slowly(
+            block, rest, separator, line, first
+        )
+        block = ""
+        yield cells
 
 
-def _split_quickly(body: bytes, separator: str, width: int) -> pd.DataFrame:
+def _first_row(head: list[str], separator: str, header: int | None) -> Row:
+    sample = _sample(head, separator, header or 1)
+    width, _ = _usual_width(sample)
+    if header == 0:
+        sample = _sample(head, separator, with_blanks=True)
+    # One field short is a header without its rows' trailing separator, rather than a title.
+    least = width - 1 if width > 3 or _all_end_blank(sample, width) else width
+    return next((row for row in sample if header or len(row[1]) >= least), (header or 1, [""]))
+
+
+def _whole_lines(block: str, rest: TextIO) -> str:
+    """`block`, continued to the end of a line that is not empty."""
+    ending = rest.readline()
+    while ending and not ending.strip("\n") and (line := rest.readline()):
+        ending += line
+    if ending.strip("\n") and ending.endswith("\n"):
+        return block + ending
+    last = (block + ending).rstrip("\n")
+    return last and last + "\n"
+
+
+def _split_quickly(
+    block: str, separator: str, start: int, width: int
+) -> tuple[pd.DataFrame, int] | None:
+    """The cells of a regular block, and the next line's number. Arrow is ten times faster."""
+    if _is_padded(block, separator):
+        return None
     names = [str(position) for position in range(width)]
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(body),
-        pyarrow.csv.ReadOptions(column_names=names),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator, ignore_empty_lines=False, newlines_in_values=b'"' in body
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-    )
-    return table.to_pandas().set_axis(range(width), axis="columns")
-
-
-def _split_strictly(body: bytes, separator: str, start: int) -> pd.DataFrame:
-    reader = csv.reader(
-        io.StringIO(body.decode()), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    rows: dict[int, list[str]] = {}
-    line, width, needed = start, 0, 0
+    end = start + block.count("\n")
     try:
-        for cells in reader:
-            if not _is_blank(cells):
-                if not rows:
-                    width, needed = len(cells), _filled_width(cells)
-                if len(cells) < needed or _filled_width(cells) > width:
-                    raise InputError(
-                        f"line {line} has {len(cells)} fields, but line {next(iter(rows))} has "
-                        f"{width}. Mend or remove the line (a value with {separator!r} in it needs "
-                        "quotes), or set data.read.separator or data.read.header."
-                    )
-                rows[line] = cells[:width] + [""] * (width - len(cells))
-            line = start + reader.line_num
-    except csv.Error as error:
-        raise InputError(
-            f'line {line} cannot be split into fields ({error}). Check its quotes (").'
-        ) from None
-    return pd.DataFrame(list(rows.values()), index=list(rows), dtype="str")
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block.encode()),
+            pyarrow.csv.ReadOptions(column_names=names),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, ignore_empty_lines=width > 1, newlines_in_values='"' in block
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+        lines: Iterable[int] = range(start, end)
+        # Arrow numbers no lines, and forgives a quote that is left open.
+        if len(table) != end - start or table[-1][-1].as_py().endswith("\n"):
+            reader = csv.reader(io.StringIO(block), delimiter=separator, strict=True)
+            ends = [(start + reader.line_num, bool(fields) or width == 1) for fields in reader]
+            starts = [start, *(line for line, _ in ends)]
+            lines = [line for line, (_, is_row) in zip(starts, ends, strict=False) if is_row]
+    except (pa.ArrowInvalid, csv.Error):
+        return None
+    return table.to_pandas().set_axis(range(width), axis="columns").set_axis(lines), end
 
 
-def _sample(data: bytes, separator: str) -> list[tuple[int, list[str]]]:
-    """The first rows that hold anything, each with the line on which it starts."""
-    text = io.StringIO(data[:SAMPLE_BYTES].decode(errors="ignore"))
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
-    rows, line = [], 1
-    with suppress(csv.Error):  # The full reading reports it.
-        for cells in islice(reader, SAMPLE_ROWS):
-            if not _is_blank(cells):
-                rows.append((line, cells))
-            line = reader.line_num + 1
+def _split_slowly(
+    block: str, rest: TextIO, separator: str, start: int, first: Row
+) -> tuple[pd.DataFrame, int]:
+    """As `_split_quickly`, for any block. A value that is left open takes lines from `rest`."""
+    width, needed = len(first[1]), _filled_width(first[1])
+    rows: dict[int, list[str]] = {}
+    line, end = start, start + block.count("\n")
+    for following, cells in _records(chain(io.StringIO(block), rest), separator, start):
+        is_blank = _is_blank(cells)
+        if not is_blank and (len(cells) < needed or _filled_width(cells) > width):
+            raise InputError(
+                f"line {line} has {len(cells)} fields, but line {first[0]} has {width}. Mend or "
+                f"remove the line (a value with {separator!r} in it needs quotes), or set "
+                "data.read.separator or data.read.header."
+            )
+        if not _is_fence(cells) and (not is_blank or len(cells) > 1 or width == 1):
+            rows[line] = cells[:width] + [""] * (width - len(cells))
+        line = following
+        if line >= end:
+            break
+    return pd.DataFrame(list(rows.values()), list(rows), range(width), dtype="str"), line
+
+
+def _records(lines: Iterator[str], separator: str, number: int) -> Iterator[tuple[int, list[str]]]:
+    """Each record's fields, after the number of the line that follows it."""
+    for line in lines:
+        is_padded = _is_padded(line, separator)
+        reader = csv.reader([line], delimiter=separator, skipinitialspace=is_padded)
+        try:
+            cells = next(reader)
+            if cells and cells[-1].endswith("\n"):
+                reader = csv.reader(chain([line], lines), reader.dialect, strict=True)
+                cells = next(reader)
+        except csv.Error as error:
+            raise InputError(
+                f'line {number} cannot be split into fields ({error}). Check its quotes (").'
+            ) from None
+        number += reader.line_num
+        yield number, cells
+
+
+def _is_padded(text: str, separator: str) -> bool:
+    """Whether spaces separate the fields, or stand before a field's opening quote."""
+    if separator == " ":
+        return True
+    return '"' in text and ' "' in text and bool(re.search(f'{re.escape(separator)} +"', text))
+
+
+def _sample(head: list[str], separator: str, line: int = 1, with_blanks: bool = False) -> list[Row]:
+    """The first rows from `line` on."""
+    rows = []
+    with suppress(InputError):  # The full reading reports it.
+        records = _records(iter(head[line - 1 :]), separator, line)
+        for following, cells in islice(records, SAMPLE_ROWS):
+            if with_blanks or not _is_blank(cells):
+                rows.append((line, cells or [""]))
+            line = following
     return rows
 
 
-def _usual_width(rows: list[tuple[int, list[str]]]) -> tuple[int, int]:
+def _usual_width(rows: list[Row]) -> tuple[int, int]:
     """The commonest number of fields (the larger in a tie), and how many rows have it."""
     counts = Counter(len(cells) for _, cells in rows)
     return max(counts.items(), key=lambda item: (item[1], item[0]), default=(1, 0))
 
 
-def _all_end_blank(rows: list[tuple[int, list[str]]], width: int) -> bool:
+def _all_end_blank(rows: list[Row], width: int) -> bool:
     return not any(cells[-1].strip() for _, cells in rows if len(cells) == width)
 
 
@@ -130,11 +187,15 @@ def _filled_width(cells: list[str]) -> int:
 
 
 def _is_blank(cells: list[str]) -> bool:
-    return not any(map(str.strip, cells)) or (len(cells) == 1 and cells[0].startswith("```"))
+    return not any(map(str.strip, cells)) or _is_fence(cells)
 
 
-def write_csv(table: pd.DataFrame, destination: Path | TextIO) -> None:
+def _is_fence(cells: list[str]) -> bool:
+    return len(cells) == 1 and cells[0].startswith("```")
+
+
+def write_csv(table: pd.DataFrame, destination: Path | TextIO, *, header: bool = True) -> None:
     """Writes CSV, with an apostrophe before text that a spreadsheet would run as a formula."""
     guarded = table.replace(_FORMULA, "'", regex=True)
     names = pd.Series(table.columns, dtype=object).replace(_FORMULA, "'", regex=True)
-    guarded.to_csv(destination, index=False, header=list(names), lineterminator="\n")
+    guarded.to_csv(destination, index=False, header=header and list(names), lineterminator="\n")

@@ -4,12 +4,15 @@ import base64
 import glob
 import os
 import re
+import shutil
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, TypeVar
+from tempfile import TemporaryDirectory
+from typing import IO, Any, TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
 from prefect_hpo.core.errors import InputError
@@ -100,36 +103,47 @@ def _look_up(name: str, secret: SecretLoader | None) -> str:
     raise InputError(f"Cannot load the secret {block!r} ({kind}). Check that the block exists.")
 
 
-def fetch_files(address: Address, name: str, folder: Path) -> Iterator[tuple[str, bytes]]:
-    """A safe name and the content of each file at `address`, in sorted order."""
+@contextmanager
+def fetch_files(address: Address, name: str, folder: Path) -> Iterator[dict[str, Path]]:
+    """The files at `address` by a safe name, in sorted order, as paths that can be read again."""
     failure = f"Cannot read {name}. Check data.source"
-    if address.expanded.lower().startswith(("http://", "https://")):
-        yield name, address.guard(partial(_download, address.expanded), failure)
-        return
     is_remote = "://" in address.expanded
-    if is_remote:
-        import fsspec
-
-        files = address.guard(lambda: list(fsspec.open_files(address.expanded)), failure)
-        files.sort(key=lambda file: file.path)
-    else:
-        files = address.guard(partial(_local_files, address.expanded, name, folder), failure)
+    files = address.guard(partial(_files_at, address.expanded, name, folder), failure)
     if not files:
         where = "" if is_remote or Path(name).is_absolute() else f" in {folder}"
         raise InputError(f"There is no file {name}{where}. Check the path.")
-    for number, file in enumerate(files, 1):
-        if len(files) == 1:
-            label = name
-        elif is_remote or address.has_placeholders:
-            label = f"file {number} of {name}"
-        else:
-            label = str(file)
-        yield label, address.guard(partial(_content, file), failure)
+    with TemporaryDirectory(prefix="prefect-hpo-") as scratch:
+        paths = {}
+        for number, file in enumerate(files, 1):
+            if len(files) == 1:
+                label = name
+            elif is_remote or address.has_placeholders:
+                label = f"file {number} of {name}"
+            else:
+                label = str(file)
+            copy = Path(scratch, str(number))
+            paths[label] = address.guard(partial(_on_disk, file, copy), failure)
+        yield paths
 
 
-def _content(file: Any) -> bytes:
+def _files_at(address: str, name: str, folder: Path) -> list[Any]:
+    if address.lower().startswith(("http://", "https://")):
+        return [_download(address)]
+    if "://" not in address:
+        return _local_files(address, name, folder)
+    import fsspec
+
+    return sorted(fsspec.open_files(address), key=lambda file: file.path)
+
+
+def _on_disk(file: Any, copy: Path) -> Path:
+    """An ordinary file's own path, or `copy` with the content of a remote file or a pipe."""
     with file.open("rb") if isinstance(file, Path) else file as stream:
-        return bytes(stream.read())
+        if isinstance(file, Path) and stream.seekable():
+            return file
+        with copy.open("wb") as written:
+            shutil.copyfileobj(stream, written)
+    return copy
 
 
 def _local_files(pattern: str, name: str, folder: Path) -> list[Path]:
@@ -142,7 +156,8 @@ def _local_files(pattern: str, name: str, folder: Path) -> list[Path]:
     return [folder / match for match in sorted(matches) if (folder / match).is_file()]
 
 
-def _download(url: str) -> bytes:
+@contextmanager
+def _download(url: str) -> Iterator[IO[bytes]]:
     # Not httpx or requests: both write the URL, with its query, to the log.
     from urllib.request import Request, urlopen
 
@@ -153,7 +168,8 @@ def _download(url: str) -> bytes:
         token = base64.b64encode(unquote(login if ":" in login else f"{login}:").encode())
         request.add_unredirected_header("Authorization", f"Basic {token.decode()}")
     with urlopen(request, timeout=SILENT_SERVER_SECONDS) as response:
-        return bytes(response.read())
+        yield response
+        response.read()  # Unlike a read in pieces, this raises if the answer was cut short.
 
 
 def database_url(connection: str, folder: Path) -> Any:
