@@ -20,6 +20,8 @@ class Handler(BaseHTTPRequestHandler):
         allowed = self.headers["Authorization"] == login or self.path.endswith("?token=hunter2")
         # Like some real servers, this one quotes the request in its refusal.
         self.send_response(200 if allowed else 403, f"For {self.path}")
+        if "short" in self.path:
+            self.send_header("Content-Length", "99")
         self.end_headers()
         self.wfile.write(b"x;y\n1,5;a\n")
 
@@ -66,6 +68,10 @@ def test_placeholders_come_from_the_environment_or_the_caller(host, monkeypatch,
 def test_a_refused_download_gives_the_status_only(host, monkeypatch, template):
     monkeypatch.setenv("KEY", "hunter3")
     assert "403" in refusal("http://" + template.replace("HOST", host))
+
+
+def test_a_download_that_is_cut_short_is_refused(host):
+    assert "89 bytes early" in refusal(f"http://{host}/short?token=hunter2")
 
 
 def test_other_failures_hide_credentials(monkeypatch, tmp_path):

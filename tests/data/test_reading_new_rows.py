@@ -63,9 +63,9 @@ def test_each_row_is_read_once(read, content, x):
 
 
 def test_a_workbook_keeps_its_inner_blank_rows_and_its_own_numbers(read, tmp_path):
-    write_workbook(tmp_path / "t", [["x", "y"], [1.234, "250.000"], [], [2, None], [], [" "]])
+    write_workbook(tmp_path / "t", [["x", "y"], [1.234, "250.000"], [], [2, 3], [], [" "]])
     table = read(None, XY, {"decimal": ",", "sheet": "Gone", "separator": ";", "header": 3})
-    assert table == {"x": [1.234, GAP, 2], "y": [250000, GAP, GAP]}
+    assert table == {"x": [1.234, GAP, 2], "y": [250000, GAP, 3]}
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,7 @@ SAME_TABLE = {
     "empty rows": CLEAN.replace("No\n", "No\n\n,,,,,\n  \n"),
     "repeated header": CLEAN.replace("130,", CLEAN.split()[0] + "\n130,"),
     "spaces": CLEAN.replace(",", " , ").replace("Basel ,", '"Basel",'),
+    "an indented quote": CLEAN.replace("130,", ' "130",'),
     "rows end in a separator": CLEAN.replace("\n", ",\n").replace("label,", "label"),
     "typographic minus": CLEAN.replace("-0.25", "\u22120.25"),
     **{f"gap as {gap}": CLEAN.replace(",,", f",{gap},") for gap in ["?", " ", "n/a", "#DIV/0!"]},

@@ -72,7 +72,9 @@ class Converter:
         for name, values in cells.items():
             kind = kinds.get(name, "any")
             if kind == "number" and float in self.stored.get(name, ()):
-                self._note_stored_fractions(values)
+                # A stored 1.234 is one and a bit, however the study's table was written.
+                self.conventions.narrow(name, "decimal", [self.options.decimal or "."])
+                self.conventions.stored_as_numbers.add(name)
             columns[name] = column = self._read(values, kind)
             if column.setting:
                 self.conventions.narrow(name, column.setting, column.readings)
@@ -95,12 +97,6 @@ class Converter:
             if setting == "decimal" and _is_worded(cells[name], column):
                 found.setdefault(name, {})["worded"] = True
         return found
-
-    def _note_stored_fractions(self, cells: pd.Series) -> None:
-        """A stored 1.234 is one and a bit, however the study's table was written."""
-        self.conventions.stored_as_numbers.add(cells.name)
-        if cells.str.contains(".", regex=False).any():
-            self.conventions.narrow(cells.name, "decimal", [self.options.decimal or "."])
 
     def _choose(self, cells: pd.Series, column: Column) -> pd.Series:
         if not (column.setting and column.is_ambiguous):

@@ -154,7 +154,9 @@ def _is_padded(text: str, separator: str) -> bool:
     """Whether spaces separate the fields, or stand before a field's opening quote."""
     if separator == " ":
         return True
-    return '"' in text and ' "' in text and bool(re.search(f'{re.escape(separator)} +"', text))
+    if '"' not in text or ' "' not in text:
+        return False
+    return bool(re.search(f'[\n{re.escape(separator)}] +"', "\n" + text))
 
 
 def _sample(head: list[str], separator: str, line: int = 1, with_blanks: bool = False) -> list[Row]:

@@ -169,7 +169,9 @@ def _download(url: str) -> Iterator[IO[bytes]]:
         request.add_unredirected_header("Authorization", f"Basic {token.decode()}")
     with urlopen(request, timeout=SILENT_SERVER_SECONDS) as response:
         yield response
-        response.read()  # Unlike a read in pieces, this raises if the answer was cut short.
+        # A read in pieces does not notice this by itself.
+        if response.length:
+            raise EOFError(f"the answer ended {response.length:,} bytes early")
 
 
 def database_url(connection: str, folder: Path) -> Any:

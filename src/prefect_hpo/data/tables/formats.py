@@ -261,7 +261,11 @@ def _workbook_rows(data: bytes, sheet_name: str | None) -> pd.DataFrame:
 
 
 def _types(stored: pd.DataFrame) -> dict[str, set[type]]:
-    return {name: set(map(type, column[column != ""].dropna())) for name, column in stored.items()}
+    def type_of(value: object) -> type:
+        return int if isinstance(value, float) and value.is_integer() else type(value)
+
+    filled = {name: column[column != ""].dropna() for name, column in stored.items()}
+    return {name: set(map(type_of, column)) for name, column in filled.items()}
 
 
 def _as_cells(stored: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:

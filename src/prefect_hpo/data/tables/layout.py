@@ -32,10 +32,11 @@ class Layout:
     def __init__(
         self, blocks: Iterator[pd.DataFrame], options: ReadOptions, expected: Expected | None
     ) -> None:
-        self._blocks, self._options, self._expected = blocks, options, expected
+        self._blocks = blocks if expected else map(without_blank_rows, blocks)
+        self._options, self._expected = options, expected
         self._usual = expected.usual if expected else ReadOptions()
-        self._head = head = _first_rows(blocks, SAMPLE_ROWS + options.skip + self._usual.skip)
-        filled = without_blank_rows(head)
+        self._head = _first_rows(self._blocks, SAMPLE_ROWS + options.skip + self._usual.skip)
+        filled = self._filled(self._head)
         if filled.empty:
             raise InputError("it is empty. Export it again, or check data.source and data.read.")
         self._line = _find_header(filled) if options.header is None else options.header
@@ -50,7 +51,7 @@ class Layout:
         reserve = (self._options.footer or self._usual.footer or 0) + FEWEST_ROWS_WITH_TOTALS
         labels: set[tuple[int, str]] = set()
         for block in self._blocks:
-            last = without_blank_rows(held).index[-reserve:]
+            last = self._filled(held).index[-reserve:]
             cut = held.index.get_loc(last[0]) if len(last) else 0
             labels |= _total_labels(held.iloc[:cut])
             yield held.iloc[:cut]
@@ -62,6 +63,7 @@ class Layout:
         if line := self._line:
             header = filled.loc[line]
             names.update(header[~_are_blank(header)])
+        if line and not all(names.values()):
             body = self._body(filled.loc[line + 1 :])
             body = body.iloc[self._options.skip : max(0, len(body) - (self._options.footer or 0))]
             names = {
@@ -76,16 +78,20 @@ class Layout:
                 )
         return dict(zip(names, clean_names(names.values()), strict=True))
 
+    def _filled(self, cells: pd.DataFrame) -> pd.DataFrame:
+        return without_blank_rows(cells) if self._expected else cells
+
     def _body(self, cells: pd.DataFrame) -> pd.DataFrame:
-        if self._line:
-            header = self._head.loc[self._line]
-            cells = _without_rows(cells, lambda column: column == header[column.name])
-        return cells if self._expected else without_blank_rows(cells)
+        """Without repeats of the header."""
+        if not self._line:
+            return cells
+        header = self._head.loc[self._line]
+        return _without_rows(cells, lambda column: column == header[column.name])
 
     def _without_units(self, cells: pd.DataFrame) -> pd.DataFrame:
         if not (self._options.skip or self._usual.skip):
             return cells
-        filled = without_blank_rows(cells)
+        filled = self._filled(cells)
         lines = list(filled.index[: self._options.skip])
         for line in filled.index[: self._usual.skip]:
             if self._is_data(filled.loc[line], "skip"):
@@ -95,7 +101,7 @@ class Layout:
 
     def _without_footer(self, cells: pd.DataFrame, labels: set[tuple[int, str]]) -> pd.DataFrame:
         """`labels` has the words such as Total that earlier rows used, and so are plain values."""
-        filled = without_blank_rows(cells) if self._expected else cells
+        filled = self._filled(cells)
         lines = list(filled.index[::-1][: self._options.footer or 0])
         for line in filled.index[::-1][: self._usual.footer or 0]:
             if not _total_in(filled, line, labels) and self._is_data(filled.loc[line], "footer"):
@@ -138,10 +144,10 @@ def without_blank_rows(cells: pd.DataFrame) -> pd.DataFrame:
 def _first_rows(blocks: Iterator[pd.DataFrame], least: int) -> pd.DataFrame:
     """The first blocks, with at least so many rows that are not blank if the sheet has them."""
     head = next(blocks, pd.DataFrame())
-    while len(without_blank_rows(head)) < least:
-        if (block := next(blocks, None)) is None:
-            break
+    for block in blocks:
         head = pd.concat([head, block])
+        if len(without_blank_rows(head)) >= least:
+            break
     return head
 
 

@@ -11,6 +11,7 @@ from prefect_hpo.data.portable.values import ALWAYS_MISSING, MISSING_AMONG_NUMBE
 
 GLANCE_ROWS = 100
 SHORTEST_CODE = 4
+SHORTEST_DATE = len("1/2/24")
 _MAY_BE_A_VALUE = re.compile(rf"\W*\d|\s*(?:\w+, )?(?:\d|{parsing.MONTH} \d)")
 _GAP = re.compile(rf"[?]?|{MISSING_AMONG_NUMBERS}")
 
@@ -41,6 +42,9 @@ def _are_plainly_words(column: pd.Series, markers: Collection[str]) -> bool:
 def _is_meant(text: pd.Series, markers: Collection[str]) -> bool:
     """Whether this is text on purpose: nothing but gaps, a few grades, or codes of one width."""
     counts = text.value_counts(sort=False)
+    few = counts.index[: parsing.MOST_GRADES + 1].tolist()
+    if len(few) <= parsing.MOST_GRADES and counts.min() > 1 and max(map(len, few)) < SHORTEST_DATE:
+        return True  # As below, but a wide table may have thousands of these.
     values = cleaned(pd.Series(counts.index, dtype="str"))
     is_gap = values.isin([*ALWAYS_MISSING, *markers]) | values.str.fullmatch(MISSING_AMONG_NUMBERS)
     values = values[~is_gap]
