@@ -204,6 +204,10 @@ def test_reads_what_pandas_writes_by_default(read):
     assert read(frame.to_csv()).columns.tolist() == ["column_1", "0", "1", "2", "3", "4"]
 
 
+def test_a_padded_quote_after_a_value_of_two_lines(read):
+    assert read('x,y\n"a\nb", "c,d"\n').to_dict("list") == {"x": ["a\nb"], "y": ["c,d"]}
+
+
 def test_aligned_columns(read):
     table = read('x   y\n 1  "a b"\n22  c\n', separator="space")
     assert table.to_dict("list") == {"x": [1, 22], "y": ["a b", "c"]}

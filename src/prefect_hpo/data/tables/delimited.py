@@ -134,20 +134,32 @@ def _split_slowly(
 
 def _records(lines: Iterator[str], separator: str, number: int) -> Iterator[tuple[int, list[str]]]:
     """Each record's fields, after the number of the line that follows it."""
+
+    def fields(record: str) -> list[str]:
+        is_padded = _is_padded(record, separator)
+        return next(csv.reader([record], delimiter=separator, skipinitialspace=is_padded))
+
     for line in lines:
-        is_padded = _is_padded(line, separator)
-        reader = csv.reader([line], delimiter=separator, skipinitialspace=is_padded)
+        record = [line]
         try:
-            cells = next(reader)
+            cells = fields(line)
             if cells and cells[-1].endswith("\n"):
-                reader = csv.reader(chain([line], lines), reader.dialect, strict=True)
-                cells = next(reader)
+                # A quoted value goes on. A strict reader finds its end, or that it has none.
+                more = chain([line], _noted(lines, record))
+                next(csv.reader(more, delimiter=separator, skipinitialspace=True, strict=True))
+                cells = fields("".join(record))
         except csv.Error as error:
             raise InputError(
                 f'line {number} cannot be split into fields ({error}). Check its quotes (").'
             ) from None
-        number += reader.line_num
+        number += len(record)
         yield number, cells
+
+
+def _noted(lines: Iterator[str], taken: list[str]) -> Iterator[str]:
+    for line in lines:
+        taken.append(line)
+        yield line
 
 
 def _is_padded(text: str, separator: str) -> bool:
