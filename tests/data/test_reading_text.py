@@ -66,6 +66,7 @@ SAME_TABLE = {
     "empty rows": CLEAN.replace("No\n", "No\n\n,,,,,\n  \n"),
     "repeated header": CLEAN.replace("130,", CLEAN.split()[0] + "\n130,"),
     "spaces": CLEAN.replace(",", " , ").replace("Basel ,", '"Basel",'),
+    "an indented quote": CLEAN.replace("130,", ' "130",'),
     "rows end in a separator": CLEAN.replace("\n", ",\n").replace("label,", "label"),
     "typographic minus": CLEAN.replace("-0.25", "\u22120.25"),
     **{f"gap as {gap}": CLEAN.replace(",,", f",{gap},") for gap in ["?", " ", "n/a", "#DIV/0!"]},
@@ -201,6 +202,10 @@ def test_a_first_row_whose_words_recur_is_data(read):
 def test_reads_what_pandas_writes_by_default(read):
     frame = pd.DataFrame(np.arange(10).reshape(2, 5) * 1.5)
     assert read(frame.to_csv()).columns.tolist() == ["column_1", "0", "1", "2", "3", "4"]
+
+
+def test_a_padded_quote_after_a_value_of_two_lines(read):
+    assert read('x,y\n"a\nb", "c,d"\n').to_dict("list") == {"x": ["a\nb"], "y": ["c,d"]}
 
 
 def test_aligned_columns(read):

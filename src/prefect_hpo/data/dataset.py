@@ -15,6 +15,7 @@ from prefect_hpo.data.portable.columns import Schema, conform, describe, find_co
 from prefect_hpo.data.portable.text import as_text
 from prefect_hpo.data.portable.values import plain
 from prefect_hpo.data.reading import typed_text
+from prefect_hpo.data.tables.conversion import Spellings
 from prefect_hpo.study.schema import DataSpec, Task
 from prefect_hpo.study.settings import to_seconds
 
@@ -22,7 +23,6 @@ MOST_NUMBERED_CLASSES = 20
 LEAST_RATING_LEVELS = 5
 RARE_END_SHARE = 0.1
 LEAST_ROWS = 20
-Spellings = Mapping[str, Mapping[str, Any]]
 _ID_NAME = re.compile(r"(?i:^(id|index|no|row|key|uuid|unnamed: \d+)$|[_ .-]id$)|[a-z]I[dD]$")
 
 
@@ -297,7 +297,7 @@ def read_weights(column: pd.Series) -> Any:
 
 def read_times(column: pd.Series, written: Mapping[str, Any] | None = None) -> tuple[Any, bool]:
     """The times, and whether they are dates. `written` is as in the column's schema entry."""
-    if describe(column)["kind"] == "number":
+    if describe(column)["kind"] == "number" and (written or {}).get("kind") != "date":
         return _converted(column, "time", {"kind": "number"}).to_numpy(), False
     dates = _converted(column, "time", {**(written or {}), "kind": "date", "zone": "UTC"})
     return (dates - pd.Timestamp(0)).dt.total_seconds().to_numpy(np.float64), True

@@ -1,12 +1,14 @@
 """Tells categories that training saw from new ones, without keeping any of them."""
 
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from prefect_hpo.data.portable.columns import Schema
 from prefect_hpo.data.portable.text import distinct_texts, respelled, tidied
 
 # Two bytes a value: too few to say which value it was, and enough for this many of them.
@@ -27,9 +29,24 @@ def marks_of(column: pd.Series) -> Any:
     return np.unique(_marks(counts.index.tolist()))
 
 
-def count_new(column: pd.Series, entry: dict[str, Any]) -> tuple[int, int]:
-    """How many of a raw column's values training never saw, and how many it has."""
-    codes, values = tidied(respelled(distinct_texts(column), entry))
-    is_filled = np.array([each is not None for each in values], bool)
-    is_new = is_filled & ~np.isin(_marks(values), entry["marks"])
-    return int(is_new[codes].sum()), int(is_filled[codes].sum())
+class Novelty:
+    """Counts, over batches of raw rows, each input's values and those that training never saw."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._entries = {name: entry for name, entry in schema.items() if "marks" in entry}
+        self._new: Counter[str] = Counter()
+        self._filled: Counter[str] = Counter()
+
+    def add(self, rows: pd.DataFrame) -> None:
+        for name, entry in self._entries.items():
+            codes, values = tidied(respelled(distinct_texts(rows[name]), entry))
+            is_filled = np.array([each is not None for each in values], bool)
+            self._filled[name] += is_filled[codes].sum()
+            self._new[name] += (is_filled & ~np.isin(_marks(values), entry["marks"]))[codes].sum()
+
+    def mostly_new(self) -> dict[str, float]:
+        """The share of new values, for each column where they are the most."""
+        filled = self._filled
+        return {
+            name: new / filled[name] for name, new in self._new.items() if new > filled[name] / 2
+        }

@@ -15,7 +15,6 @@ from prefect_hpo.core.space import Choice
 from prefect_hpo.data.dataset import (
     Dataset,
     Needs,
-    Spellings,
     Target,
     build_dataset,
     column_named,
@@ -28,6 +27,7 @@ from prefect_hpo.data.reading import typed_text
 from prefect_hpo.data.roles import in_roles
 from prefect_hpo.data.scoring import Metric, metric_classifies, resolve_metric
 from prefect_hpo.data.splits import Cut, Folds, Rows, split_rows
+from prefect_hpo.data.tables.conversion import Spellings
 from prefect_hpo.study.estimators import offers
 from prefect_hpo.study.models import (
     ModelChoice,

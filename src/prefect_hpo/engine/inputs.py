@@ -11,7 +11,8 @@ from mlflow.exceptions import MlflowException
 from prefect_hpo.core.errors import SearchError
 from prefect_hpo.core.home import home
 from prefect_hpo.core.tags import Tag
-from prefect_hpo.data.reading import read_table
+from prefect_hpo.data.reading import read_source
+from prefect_hpo.data.tables.conversion import Spellings
 from prefect_hpo.engine.fingerprint import setting_digests
 from prefect_hpo.registry.stored import RegistryShelf, Shelf
 from prefect_hpo.registry.versions import CHAMPION, Registry
@@ -57,13 +58,28 @@ class Inputs:
             self.saved[name] = read()
         return cast(Value, self.saved[name])
 
-    def rows(self, source: Any, options: ReadOptions, as_text: Collection[str]) -> pd.DataFrame:
-        folder, code = self.study.folder, self.study.code
-        read = partial(read_table, folder=folder, secret=self._secret, code=code)
-        return self.once("rows", lambda: read(source, options, as_text=as_text))
+    def rows(
+        self,
+        source: Any,
+        options: ReadOptions,
+        as_text: Collection[str],
+        as_plain: Collection[str] = (),
+    ) -> pd.DataFrame:
+        """The source's table. How it spelled its columns is then in `spellings`."""
+        if "rows" not in self.saved:
+            folder, code = self.study.folder, self.study.code
+            read = partial(read_source, folder=folder, secret=self._secret, code=code)
+            found = read(source, options, as_text=as_text, as_plain=as_plain)
+            self.saved["rows"], self.saved["spellings"] = found
+        return self.saved["rows"]
+
+    @property
+    def spellings(self) -> Spellings:
+        return cast(Spellings, self.saved.get("spellings", {}))
 
     def table(self, data: DataSpec) -> pd.DataFrame:
-        return self.rows(data.source, data.read, [*data.drop, *filter(None, [data.id, data.group])])
+        as_text = [*data.drop, *filter(None, [data.id])]
+        return self.rows(data.source, data.read, as_text, [data.group] if data.group else [])
 
     def fingerprint(self, study: SearchSettings) -> dict[str, str]:
         return self.once("fingerprint", partial(setting_digests, study))

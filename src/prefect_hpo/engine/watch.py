@@ -9,8 +9,9 @@ import pandas as pd
 from prefect_hpo.core.errors import SearchError
 from prefect_hpo.core.tags import Tag
 from prefect_hpo.core.text import escape
-from prefect_hpo.data.reading import read_table
+from prefect_hpo.data.new_rows import read_rows
 from prefect_hpo.data.scoring import resolve_metric
+from prefect_hpo.data.tables.expected import Expected
 from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.registry.gate import Incomparable
 from prefect_hpo.registry.promotion import roll_back
@@ -91,8 +92,8 @@ def check_study(
 def check_table(client: Client, name: str, source: Any, options: ReadOptions | None) -> CheckResult:
     """Check the champion on any table, which may lack the target."""
     champion = _champion(RegistryShelf(Registry(client, name)))
-    texts = [column for column, entry in champion.inputs.items() if entry["kind"] == "text"]
-    rows = read_table(source, options, as_text=texts)
+    expected = Expected.of(champion.inputs, champion.served.lineage.record.read)
+    rows = read_rows(source, expected, options)
     return _recorded(client, name, check_health(champion, rows), None, None)
 
 

@@ -14,7 +14,6 @@ from prefect_hpo.engine.inputs import Inputs
 from prefect_hpo.engine.kinds.kind import Finished, Kind, Searched
 from prefect_hpo.engine.plan import Plan, stopping_rules
 from prefect_hpo.hpo_strategies.evolution.lineage import Island, Lineage
-from prefect_hpo.registry.predicting import features_of, text_inputs
 from prefect_hpo.registry.saved_model import SavedModel
 from prefect_hpo.registry.versions import Registry
 from prefect_hpo.report.results import OutcomeResult
@@ -59,8 +58,12 @@ class OutcomeKind(Kind):
         registry = Registry(inputs.client(), settings.model)
         version = inputs.once("version", lambda: str(registry.version(settings.version).version))
         model = SavedModel.of(registry, registry.version(version))
-        table = inputs.rows(study.objective.source, settings.read, text_inputs(model))
-        real, notes = features_of(model, table), []
+        texts = [name for name, entry in model.predictor.schema.items() if entry["kind"] == "text"]
+        table = inputs.rows(study.objective.source, settings.read, texts)
+        try:
+            real, notes = model.predictor.conform(table), []
+        except ValueError as error:
+            raise InputError(str(error)) from None
         if len(real) > MOST_REFERENCE_ROWS:
             real = real.sample(MOST_REFERENCE_ROWS, random_state=0).sort_index()
             notes.append(f"The reference is a sample of {MOST_REFERENCE_ROWS:,} rows.")

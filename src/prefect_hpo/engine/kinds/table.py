@@ -10,7 +10,9 @@ import pandas as pd
 from prefect_hpo.core.errors import InputError, SearchError, SuspectTableError, unknown
 from prefect_hpo.core.space import Params
 from prefect_hpo.core.tags import Tag
+from prefect_hpo.data.portable.columns import find_columns
 from prefect_hpo.data.prepared import CheckedTable, PreparedTable, check_table, split_table
+from prefect_hpo.data.serials import serial_columns, with_serials_as_dates
 from prefect_hpo.data.splits import Folds
 from prefect_hpo.engine.candidates import Registered, Registrar
 from prefect_hpo.engine.inputs import Inputs
@@ -51,7 +53,10 @@ class TableKind(Kind):
             if name not in MEASURES:
                 raise unknown("objective or constraint", name, MEASURES)
         rows = inputs.table(study.data)
-        whole = check_table(self.with_own_models(study), rows)
+        rows = with_serials_as_dates(
+            rows, inputs.once("dates", lambda: _dates_due(study, rows, inputs))
+        )
+        whole = check_table(self.with_own_models(study), rows, inputs.spellings)
         identity = inputs.once("identity", inputs.earlier_identity)
         if not identity["is_sure"]:
             whole = replace(whole, notes=[*whole.notes, UNREAD_NOTE])
@@ -101,7 +106,11 @@ class TableKind(Kind):
             return
         changes = {"registers": False, "warm_start": False, "nested": None}
         inner = study.model_copy(update={"name": f"{study.name}-nested", **changes})
-        same = {key: plan.inputs[key] for key in ("rows", "identity")}
+        same = {
+            key: plan.inputs[key]
+            for key in ("rows", "spellings", "dates", "identity")
+            if key in plan.inputs
+        }
         for fold in Folds(table.dataset, table.folds.split, study.nested, study.seed):
             yield Inputs(inner, inputs.client, saved={**same, "outer_fold": fold})
 
@@ -164,6 +173,19 @@ class TableKind(Kind):
 
     def add_to(self, result: TuneResult, plan: TablePlan, searched: Searched) -> None:
         """Add what only this way of training finds."""
+
+
+def _dates_due(study: Study, rows: pd.DataFrame, inputs: Inputs) -> list[str]:
+    """The columns of serial numbers where the study or its champion expects dates."""
+    if not (serials := serial_columns(rows)):
+        return []
+    has_spans = isinstance(study.data.gap, str) or isinstance(study.holdout, str)
+    due = [study.data.time] if study.data.time and has_spans else []
+    if study.registers and (
+        champion := unless_down(inputs.client(), lambda: inputs.shelf.champion, None)
+    ):
+        due += [name for name, entry in champion.inputs.items() if entry["kind"] == "date"]
+    return [name for name in find_columns(due, serials) if name]
 
 
 def _review(

@@ -118,7 +118,7 @@ class TableVersion:
         used = np.delete(np.arange(len(hashed)), review.left_out)[order]
         known = hashed[used[~np.isin(used, review.unjudged)]]
         suspect = hashed.labelled[np.concatenate([review.left_out, review.doubted])]
-        source = plan.inputs["rows"]
+        source = plan.whole.source
         waiting = source.iloc[np.delete(np.arange(len(source)), plan.whole.numbers - 1)]
         unlabelled = identities(waiting, columns) if len(waiting) else suspect[:0]
         return TableFiles(
