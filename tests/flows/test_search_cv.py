@@ -170,7 +170,7 @@ def test_scikit_learns_estimator_checks(simulated, estimator, check):
 def test_metadata_routing_and_the_configuration_reach_the_workers(shared_home):
     x, y = load_iris(return_X_y=True, as_frame=True)
     with sklearn.config_context(enable_metadata_routing=True, transform_output="pandas"):
-        last = Ridge().set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
+        last = Ridge().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
         scale = StandardScaler().set_fit_request(sample_weight=False)
         by_name = make_column_transformer(("passthrough", [x.columns[0]]))
         pipe = Pipeline([("scale", scale), ("pick", by_name), ("last", last)])

@@ -19,7 +19,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import Ridge
 
-from prefect_hpo import InputError, tune
+from prefect_hpo import InputError, load, tune
 
 OWN_CODE = """
 import numpy as np
@@ -109,7 +109,12 @@ def test_a_table_becomes_a_champion_that_mlflow_serves(name, client):
     assert best.data.metrics["score"] == pytest.approx(result.cv_score)
     folds = client.get_metric_history(best.info.run_id, "fold_score")
     assert np.mean([fold.value for fold in folds]) == pytest.approx(result.cv_score)
-    assert result.best_params == {**trial_params(best), "max_iter": best.data.metrics["budget"]}
+    assert result.best_params == {
+        **trial_params(best),
+        "max_iter": best.data.metrics["budget"],
+        "early_stopping": False,
+        "random_state": 0,
+    }
     HistGradientBoostingClassifier().set_params(**result.best_params)
 
     labels, probabilities = served(
@@ -121,6 +126,7 @@ def test_a_table_becomes_a_champion_that_mlflow_serves(name, client):
         ],
     )
     assert labels[:2] == ["Yes", "No"]
+    assert list(load(name).predict(RAW_ROWS)) == labels
     assert [max(row, key=row.get) for row in probabilities] == labels
 
 

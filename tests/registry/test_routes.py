@@ -30,6 +30,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.utils.validation import check_is_fitted
 
+from benchmarks.retuning import Retunes
 from prefect_hpo.registry.estimator import TunedEstimator
 from prefect_hpo.registry.packaging import FittedModel, Lineage, save_model
 from prefect_hpo.registry.predicting import predict_batches
@@ -77,10 +78,10 @@ def times(zone):
 
 
 COLUMNS = {
-    "float": lambda rng: pd.Series(rng.normal(size=ROWS).round(3)),
+    "float": lambda rng: pd.Series(rng.integers(-2999, 2999, ROWS) / 1000),
     "single": lambda rng: pd.Series(rng.normal(size=ROWS).round(2), dtype="float32"),
     "thousands": lambda rng: pd.Series(rng.integers(1, 999, ROWS) * 1000),
-    "decimal": among(Decimal("1.50"), Decimal("2.25"), Decimal("7.75")),
+    "decimal": among(Decimal("1.5"), Decimal("2.25"), Decimal("7.75")),
     **{kind: numbers(kind) for kind in ("int8", "uint32", "Int64", "Float64", "int64[pyarrow]")},
     "sparse": numbers(pd.SparseDtype(float)),
     "bool": among(True, False),
@@ -111,11 +112,16 @@ def write_padded(table, path):
     path.write_text("".join(", ".join(row) + "\n" for row in quoted))
 
 
+def dense(column):
+    return column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column
+
+
 WAYS = {
     "csv": lambda table, path: table.to_csv(path, index=False),
     "german": lambda table, path: table.to_csv(path, index=False, sep=";", decimal=","),
     "padded": write_padded,
     "json": lambda table, path: path.write_text(as_json(table, lines=True)),
+    "parquet": lambda table, path: table.apply(dense).to_parquet(path),
 }
 
 
@@ -154,7 +160,8 @@ def test_every_route_gives_the_same_predictions(seed, trained_on, model, has_gap
     if has_gaps:
         x = x.apply(lambda column: column.mask(rng.random(ROWS) < 0.1))
     if trained_on != "frame":
-        x = x.drop(columns="duration", errors="ignore")  # A file has it as a number with a unit.
+        # A file gives a duration a unit, and does not say that a number is single.
+        x = x.drop(columns=["duration", "single"], errors="ignore")
     space = {"min_samples_leaf": [3]} if model == "hist_gradient_boosting" else None
 
     with tempfile.TemporaryDirectory() as folder:
@@ -261,3 +268,26 @@ def test_a_loaded_version_works_with_scikit_learns_tools(tmp_path):
     assert pickle.loads(cloudpickle.dumps(pyfunc.unwrap_python_model())).predict(None, x)[0] in set(
         y
     )
+
+
+def test_the_command_says_when_a_columns_values_are_mostly_new(tmp_path, caplog):
+    _, own = saved(churn_table(), tmp_path, target="churn")
+    rows = churn_table(40, seed=1)
+    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    command(own, path)
+    assert "never occurred" not in caplog.text
+
+    rows.assign(plan=["basic"] * 10 + ["PLUS+"] * 30).to_csv(path, index=False)
+    assert len(command(own, path)) == 40
+    assert "75% of the values in column 'plan' never occurred in training" in caplog.text
+
+
+def test_serials_are_dates_where_the_study_or_its_champion_expects_dates():
+    table = churn_table()
+    serials = table.assign(joined=(table.joined - pd.Timestamp("1899-12-30")).dt.days)
+    timed = plan_for(serials, target="churn", time="joined", gap="7d").table.dataset
+    retuned = Retunes({"target": "churn", "model": "linear"}).after(table).plan(serials)
+
+    assert timed.features.joined.equals(table.joined)
+    assert retuned.table.dataset.features.joined.equals(table.joined)
+    assert not retuned.review.findings

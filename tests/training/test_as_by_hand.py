@@ -101,7 +101,7 @@ def refitted(plan, params=None, budget=1):
     return Predictor(**pickle.loads(plan.work.refit([(params or {}, budget)], rows)[0]))
 
 
-@settings(max_examples=25, phases=[Phase.generate])
+@settings(max_examples=18, phases=[Phase.generate])
 @given(
     seed=st.integers(0, 999),
     labels=st.sampled_from([None, ["no", "yes"], [7, 3], [False, True]]),

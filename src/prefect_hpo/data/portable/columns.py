@@ -52,12 +52,15 @@ def learn(
 
     `written` says how its source spelled it: `decimal`, `date_order` and `missing` as in
     `data.read`, and whether it is `worded`, with more in it than bare numbers. The entry adds the
-    user's own `type`, and the `content` of a column of objects.
+    user's own `type` and, for a column of objects, its `content` and the `null` in its gaps.
     """
     column = given if typed is None else typed
     entry = {**describe(column), **(written or {}), "type": given.dtype}
     if given.dtype == object:
-        entry["content"] = infer_dtype(given)
+        entry["content"], entry["null"] = (
+            infer_dtype(given),
+            next(iter(given[given.isna()]), np.nan),
+        )
     if entry["kind"] == "text":
         return entry | learn_text(column, entry.get("missing", ()))
     if entry["kind"] == "number":

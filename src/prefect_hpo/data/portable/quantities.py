@@ -122,6 +122,7 @@ def _dates_from_text(column: pd.Series, entry: dict[str, Any]) -> pd.Series:
             return dates.set_axis(column.index).rename(column.name)
     text = _filled_text(column, entry)
     if isinstance(entry.get("type"), pd.PeriodDtype):
+        _refuse(text[text.str.fullmatch("[0-9]{5,}")], "is not a period such as 2024-12")
         with suppress(ValueError):
             return _spread([text.astype(entry["type"]).dt.to_timestamp()], column)
     days = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype("float64")

@@ -1,6 +1,7 @@
 """Gives raw rows the types that the user's own table had, for the user's own code."""
 
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -24,16 +25,24 @@ def restore(rows: pd.DataFrame, schema: Schema) -> pd.DataFrame:
 
 
 def restored(column: pd.Series, entry: dict[str, Any]) -> pd.Series:
-    dtype, content = entry["type"], entry.get("content", "string")
+    """One column of `restore`."""
+    content = entry.get("content", "string")
     # Such as lists or decimals. A few rows of mixed objects may hold just one kind.
     has_objects = content != "string" and column.dtype == object
     if has_objects and (content.startswith("mixed") or infer_dtype(column) == content):
-        return column
-    if entry["kind"] == "text" or (content == "string" and is_string_dtype(dtype)):
-        return _text(column, entry)
-    if entry["kind"] == "date":
-        return _dates(read_instants(column, entry), entry)
-    return with_type(read_numbers(column, entry), entry)
+        pass
+    elif entry["kind"] == "text" or (content == "string" and is_string_dtype(entry["type"])):
+        column = _text(column, entry)
+    elif entry["kind"] == "date":
+        column = _dates(read_instants(column, entry), entry)
+    else:
+        column = with_type(read_numbers(column, entry), entry)
+    # Among objects, an imputer that looks for NaN does not find None.
+    return (
+        column.where(column.notna(), entry["null"])
+        if "null" in entry and column.hasnans
+        else column
+    )
 
 
 def _text(column: pd.Series, entry: dict[str, Any]) -> pd.Series:
@@ -67,10 +76,11 @@ def with_type(numbers: pd.Series, entry: dict[str, Any]) -> pd.Series:
     dtype = entry["type"]
     if entry.get("duration"):
         return pd.to_timedelta(numbers.astype("float64"), "s").dt.round("us").astype(dtype)
+    if entry.get("content") == "decimal":
+        return numbers.map(lambda number: Decimal(spell(number)), na_action="ignore").astype(object)
     if "content" in entry:
-        own = {"bool": "boolean", "int64": "Int64"}.get(entry["dtype"], "float64")
-        numbers = with_type(numbers, {**entry, "type": pd.api.types.pandas_dtype(own)})
-        return numbers.astype(object).where(numbers.notna(), None)
+        own = {"bool": pd.BooleanDtype(), "int64": pd.Int64Dtype()}.get(entry["dtype"])
+        return with_type(numbers, {"type": own or np.dtype(float)}).astype(object)
     with suppress(ValueError, TypeError, OverflowError), np.errstate(all="ignore"):
         typed = numbers.astype(dtype)
         if dtype.kind == "f" or typed.astype("float64").equals(numbers.astype("float64")):
