@@ -9,7 +9,7 @@ from pyarrow import parquet
 
 from prefect_hpo import InputError
 from prefect_hpo.data.reading import read_table
-from prefect_hpo.data.tables import formats
+from prefect_hpo.data.tables import limits
 from prefect_hpo.study.loading import load_study
 from prefect_hpo.study.sources import ReadOptions
 from prefect_hpo.study.space_spec import parse_space
@@ -65,7 +65,7 @@ def test_a_file_that_unpacks_beyond_reason_is_refused(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "t.xlsx", "w", zipfile.ZIP_DEFLATED) as book:
         book.writestr("xl/sharedStrings.xml", rows)
     parquet.write_table(pa.table({"x": pa.nulls(2_000_000, pa.int8())}), tmp_path / "t.parquet")
-    assert formats.gunzip(gzip.compress(rows)) == rows
+    assert limits.gunzip(gzip.compress(rows)) == rows
 
     monkeypatch.setattr(formats, "ALWAYS_ALLOWED_BYTES", 1_000_000)
     monkeypatch.setattr(formats, "ALWAYS_ALLOWED_CELLS", 1_000_000)

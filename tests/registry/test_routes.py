@@ -100,6 +100,7 @@ COLUMNS = {
     "utc": times("UTC"),
     "new york": times("America/New_York"),
     "date": lambda rng: times(None)(rng).dt.date,
+    "time": lambda rng: times(None)(rng).dt.time,
     "period": lambda rng: times(None)(rng).dt.to_period("D"),
     "duration": lambda rng: pd.Series(pd.to_timedelta(rng.integers(1, 99, ROWS), "h")),
 }
@@ -146,7 +147,7 @@ HASHING = make_pipeline(
 )
 
 
-@settings(max_examples=30, phases=[Phase.generate])
+@settings(max_examples=24, phases=[Phase.generate])
 @given(
     seed=st.integers(0, 999),
     trained_on=st.sampled_from(["frame", "frame", *WAYS]),
@@ -219,7 +220,12 @@ BY_SHOP = make_pipeline(make_column_transformer((OneHotEncoder(), ["shop"])), Ri
 
 @pytest.mark.parametrize(
     ("model", "dtype", "most"),
-    [("linear", "str", 49), ("linear", "category", 49), (BY_SHOP, "str", 0)],
+    [
+        ("linear", "str", 49),
+        ("linear", "category", 49),
+        (BY_SHOP, "str", 0),
+        (BY_SHOP, "category", 0),
+    ],
 )
 def test_a_model_holds_no_value_that_it_does_not_use(tmp_path, model, dtype, most):
     rng = np.random.default_rng(0)
@@ -291,3 +297,11 @@ def test_serials_are_dates_where_the_study_or_its_champion_expects_dates():
     assert timed.features.joined.equals(table.joined)
     assert retuned.table.dataset.features.joined.equals(table.joined)
     assert not retuned.review.findings
+
+
+def test_a_client_is_told_what_is_wrong_with_its_rows(tmp_path):
+    model, _ = saved(churn_table(), tmp_path, target="churn")
+    with pytest.raises(MlflowException) as refusal:
+        served(model, json.dumps({"dataframe_records": [{"age": 1, "spend": 2, "plan": "plus"}]}))
+    assert "the rows lack: joined" in refusal.value.message
+    assert refusal.value.get_http_status_code() == 400

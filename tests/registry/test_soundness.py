@@ -60,7 +60,7 @@ def test_no_accident_reaches_the_served_model(kind, time):
         if (broken := (IN_ROWS | IN_TABLE)[kind](night)) is None:
             pytest.skip("It is for classes.")
         broken = broken.reset_index(drop=True)
-        if broken.y.nunique() == 1:
+        if broken.y.nunique() == 1 or kind == "column as text":
             assert crowned(time).after(broken).verdict.decision == "held"
         elif not crowned(time).plan(broken).review.findings:
             assert served_error(crowned(time).after(broken), demand(4, time)) < 1.1 * NOISE

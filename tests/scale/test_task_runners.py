@@ -19,4 +19,4 @@ def test_a_process_pool_is_refused_and_one_thread_works(name, tmp_path):
             on_processes(study)
         data["source"] = str(path)
         result = on_one_thread({**study, "space": {"C": [1e-6, 1.0, 1e-5]}, "metric": "accuracy"})
-    assert (result.best_params, result.trials["complete"]) == ({"C": 1.0}, 3)
+    assert (result.best_params, result.trials["complete"]) == ({"C": 1.0, "max_iter": 1000}, 3)

@@ -1,14 +1,15 @@
 """Spaces over an estimator's parameters: their names, their types, and what the winner's mean."""
 
 import pickle
+from numbers import Integral
 
 import numpy as np
 import pytest
 from helpers import plan_for
-from lightgbm import LGBMRegressor
+from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.datasets import load_diabetes
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
 from sklearn.linear_model import ElasticNet, Ridge, SGDClassifier, SGDRegressor
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
@@ -18,7 +19,7 @@ from xgboost import XGBRegressor
 
 from prefect_hpo import InputError
 from prefect_hpo.data.portable.predictor import Predictor
-from prefect_hpo.study.libraries_private import declared_intervals, lightgbm_spellings
+from prefect_hpo.study.libraries_private import declared_types, lightgbm_spellings
 
 TABLE = load_diabetes(as_frame=True).frame
 X, Y = TABLE.drop(columns="target"), TABLE.target
@@ -60,6 +61,10 @@ class CatBoostLike(Own):
         (LGBMRegressor(), "lambda_l1", 0, 10, False),
         (make_pipeline(LGBMRegressor()), "lgbmregressor__max_bin", 15, 255, True),
         (LGBMRegressor(), "max_delta_step", 0, 10, False),
+        (LGBMRegressor(), "bagging_freq", 0, 1, True),
+        (LGBMRegressor(), "max_tree_output", 1, 9, False),
+        (LGBMRegressor(), "nrounds", 10, 90, True),
+        (RandomForestRegressor(), "max_samples", 20, 100, True),
         (CatBoostLike(), "depth", 4, 10, True),
         (CatBoostLike(), "l2_leaf_reg", 1, 10, False),
         (Own(), "share", 0, 1, False),
@@ -86,10 +91,7 @@ def test_a_name_that_lightgbm_would_ignore_is_refused(name, cause):
 
 
 def test_the_libraries_still_describe_their_parameters():
-    assert [top for _, top in declared_intervals(RandomForestRegressor(), "max_features")] == [
-        None,
-        1,
-    ]
+    assert declared_types(RandomForestRegressor(), "max_depth") == {Integral}
     assert lightgbm_spellings()["eta"][0] == "learning_rate"
 
 
@@ -137,9 +139,19 @@ def test_the_best_parameters_give_the_winner_on_a_plain_estimator(model, kind, p
         (SGDClassifier(), {"class_weight": [None, "balanced"]}, "folds"),
         (SGDClassifier(), {"early_stopping": [False, True]}, "folds"),
         (MLPClassifier(), {"solver": ["adam", "lbfgs"]}, "folds"),
+        (LGBMClassifier(boosting_type="dart"), {"num_leaves": [4, 8]}, "folds"),
+        (HistGradientBoostingClassifier(early_stopping=True), {"max_depth": [2, 3]}, "folds"),
         (GaussianNB(), {"var_smoothing": [0.1, 1]}, "folds"),
     ],
 )
 def test_partial_fit_is_used_only_where_it_stands_for_fit(model, space, resource):
     plan = plan_for(TABLE.assign(target=Y > 150), model=model, space=space, strategy="asha")
     assert plan.problem.resource.kind == resource
+
+
+def test_a_presets_own_value_does_not_overrule_another_name_for_it():
+    answers = [
+        winner(plan_for(TABLE, model="xgboost", space={name: [0.01]}), {name: 0.01})[0]
+        for name in ("eta", "learning_rate")
+    ]
+    assert answers[0] == pytest.approx(answers[1])

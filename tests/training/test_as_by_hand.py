@@ -16,8 +16,10 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import RFECV
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
@@ -232,6 +234,9 @@ def test_an_estimator_gets_its_groups_and_its_numbers_in_their_types():
     assert list(types.values())[:5] == ["float64", "float64", "int64", "bool", "float32"]
     assert list(types) == ["region_n", "income", "rooms", "flag", "single", "region_s", "region_w"]
     assert groups.tolist() == table.shop.tolist()
+    voting = ensemble.VotingRegressor([("a", Witness())])
+    inner = refitted(plan_for(table, model=voting, group="shop")).estimator.estimators_[0]
+    assert inner.seen_[1].tolist() == table.shop.tolist()
 
 
 def test_a_splitter_that_knows_rows_by_position_scores_those_rows():
@@ -287,6 +292,11 @@ STACK = ensemble.StackingRegressor([("a", Ridge())])
     ("options", "cause"),
     [
         ({"cv": selection.TimeSeriesSplit(3)}, "holdout would be shuffled. Set data.time"),
+        ({"model": RidgeCV(cv=selection.TimeSeriesSplit(2))}, "holdout would be shuffled"),
+        (
+            {"model": ensemble.GradientBoostingRegressor(n_iter_no_change=3), "time": "step"},
+            "future",
+        ),
         ({"cv": ByYear()}, "holdout would be shuffled"),
         ({"cv": ByYear(), "group": "shop"}, "holdout would be shuffled"),
         ({"cv": selection.KFold(3), "time": "step"}, "KFold trains on rows later"),
@@ -309,8 +319,12 @@ def classes_table(labels=(1, 2)):
     return x[["income", "rooms"]].assign(target=np.where(noisy > 13, labels[1], labels[0]))
 
 
-def mean_chance(truth, chances):
+def mean_chance(truth, chances, pos_label=None):
     return chances.mean()
+
+
+def own_auc(truth, chances):
+    return metrics.roc_auc_score(truth, chances)
 
 
 @pytest.mark.parametrize("positive", [1, 2])
@@ -339,6 +353,7 @@ def test_the_positive_class_reaches_scorers_and_wrappers(positive):
     [
         ({"metric": metrics.make_scorer(metrics.f1_score, pos_label=2)}, "has pos_label=2"),
         ({"metric": cost}, "cost has no argument `pos_label`"),
+        ({"metric": metrics.make_scorer(own_auc, response_method="predict_proba")}, "cannot reach"),
         ({"metric": "positive_likelihood_ratio"}, "cannot reach"),
         (
             {"model": CalibratedClassifierCV(KNeighborsClassifier()), "weight": "rooms"},
@@ -370,3 +385,16 @@ def test_the_users_own_routing_is_followed_and_the_configuration_is_kept():
         predictor = refitted(plan_for(x.assign(target=y, w=x.income**3), model=pipe, weight="w"))
         expected = pipe.fit(x, y, sample_weight=x.income**3).predict(x)
     assert predictor.answer("predict", x) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "wrap", [OneVsRestClassifier, lambda inner: RFECV(inner, min_features_to_select=2)]
+)
+def test_weights_pass_through_wrappers_that_only_route(wrap):
+    table = classes_table()
+    x, weights = table.drop(columns="target"), table.income**3
+    predictor = refitted(
+        plan_for(table.assign(w=weights), model=wrap(LogisticRegression()), weight="w")
+    )
+    expected = LogisticRegression().fit(x, table.target, weights).predict_proba(x)
+    assert predictor.answer("predict_proba", x) == pytest.approx(expected, abs=1e-3)

@@ -30,7 +30,8 @@ _ID_NAME = re.compile(r"(?i:^(id|index|no|row|key|uuid|unnamed: \d+)$|[_ .-]id$)
 class Target:
     """The column to predict. `values` are numbers, or positions in the sorted class `labels`.
 
-    `chosen` is the position of the class that the study names as positive.
+    `chosen` is the position of the class that the study names as positive. `categories` is the
+    type of a target that came as a categorical.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Target:
     values: Any
     labels: Any = None
     chosen: int | None = None
+    categories: Any = None
 
     @property
     def positive(self) -> int:
@@ -46,15 +48,14 @@ class Target:
     def as_given(self, rows: Any, index: pd.Index) -> pd.Series:
         """These rows' labels, for the user's own code."""
         values = self.values[rows]
-        return pd.Series(
-            values if self.labels is None else self.labels[values], index, name=self.name
-        )
+        values = values if self.labels is None else self.labels[values]
+        return pd.Series(values, index, self.categories, self.name)
 
 
 def read_target(column: pd.Series, spec: DataSpec, classifies: bool | None) -> Target:
     """The target with its task. `classifies` is what the model or the metric implies, if any."""
     name = str(column.name)
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if isinstance(categories := column.dtype, pd.CategoricalDtype):
         column = column.astype(column.cat.categories.dtype)
         classifies = True if classifies is None else classifies
     entry = describe(column := plain(column))
@@ -70,7 +71,9 @@ def read_target(column: pd.Series, spec: DataSpec, classifies: bool | None) -> T
     if classifies is None:
         classifies = entry["kind"] == "text" or _looks_like_classes(column.to_numpy(float))
     if classifies:
-        return _classes(column, entry, spec)
+        target = _classes(column, entry, spec)
+        is_own = pd.Index(target.labels).isin(getattr(categories, "categories", [])).all()
+        return replace(target, categories=categories) if is_own else target
     if spec.positive is not None:
         raise InputError("data.positive names a class, but this is a regression. Remove it.")
     try:
@@ -216,7 +219,10 @@ def build_dataset(
     columns = {name: column for name, column in table.items() if name not in unused}
     time = roles.get("time")
     encoded = [name for name in columns if needs.encodes or name == time]
-    typed, found = typed_text(table, spec.read, encoded)
+    try:
+        typed, found = typed_text(table, spec.read, encoded)
+    except InputError as error:
+        raise SuspectTableError(str(error)) from None
     if as_numbers := [name for name in typed if name != time]:
         notes.append(f"Read as numbers or dates, though they hold text: {', '.join(as_numbers)}.")
     if not needs.every_column:

@@ -3,17 +3,18 @@
 Stored models list the identities that they trained on, so this recipe is part of their format.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import is_dtype_equal
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.portable.columns import describe, find_column, find_columns
-from prefect_hpo.data.portable.quantities import as_floats, read_dates
+from prefect_hpo.data.portable.quantities import as_floats, finite, read_dates
 from prefect_hpo.data.portable.text import as_text
 from prefect_hpo.data.portable.values import plain
 from prefect_hpo.study.schema import DataSpec
@@ -21,6 +22,7 @@ from prefect_hpo.study.schema import DataSpec
 Hashes = NDArray[np.uint64]
 _GAP = np.uint64(0x9E3779B97F4A7C15)
 _LARGEST_EXACT_WHOLE = 2**53
+_CELLS_AT_ONCE = 50_000
 _DECIMAL = r"-?[0-9]+\.[0-9]+(e-[0-9]+)?|-?[0-9]e-[0-9]+"
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9:.+Z-]+)?"
 _FLAGS = {"true": "1", "false": "0"}
@@ -35,9 +37,21 @@ def mix(values: Hashes) -> Hashes:
 
 def hash_rows(rows: pd.DataFrame) -> Hashes:
     hashes = np.zeros(len(rows), dtype=np.uint64)
-    for _, column in rows.items():
-        hashes = mix(hashes + _GAP + _canonical(column))
+    for place, codes in enumerate(_float_codes(rows)):
+        codes = _canonical(rows.iloc[:, place]) if codes is None else codes
+        hashes = mix(hashes + _GAP + codes)
     return hashes
+
+
+def _float_codes(rows: pd.DataFrame) -> Iterator[Any]:
+    """Each column's codes if it holds plain floats. A wide table has them made many at a time."""
+    are_floats = [is_dtype_equal(dtype, np.float64) for dtype in rows.dtypes]
+    step = max(_CELLS_AT_ONCE // max(len(rows), 1), 1)
+    for start in range(0, len(are_floats), step):
+        some = are_floats[start : start + step]
+        numbers = rows.take(start + np.flatnonzero(some), axis=1).to_numpy(np.float64).T
+        codes = iter(_number_codes(finite(numbers, {})))
+        yield from (next(codes) if is_float else None for is_float in some)
 
 
 def _canonical(column: pd.Series) -> Any:

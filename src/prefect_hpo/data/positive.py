@@ -1,7 +1,6 @@
 """Makes a scorer score the class that a study names as positive."""
 
 import inspect
-from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
@@ -31,22 +30,14 @@ def for_class(scorer: Any, label: Any, *, is_last: bool) -> Any:
         if (own := keywords_of(scorer).get("pos_label")) not in (None, label):
             raise InputError(f"{name} has pos_label={own!r}, unlike data.positive. Remove one.")
         return rebuilt(scorer, pos_label=label)
-    elif getattr(function, "__module__", "").startswith("sklearn."):
-        if is_last or "likelihood_ratio" not in name:
-            return scorer  # It treats both classes alike.
-    elif "predict" not in response_methods(scorer):
-        return rebuilt(scorer, _without_positive(function), pos_label=label)
+    else:
+        is_sklearns = getattr(function, "__module__", "").startswith("sklearn.")
+        treats_both_alike = is_sklearns and "likelihood_ratio" not in name
+        if treats_both_alike or (
+            is_last and (is_sklearns or "predict" not in response_methods(scorer))
+        ):
+            return scorer
     raise InputError(
         f"{name} has no argument `pos_label`, so data.positive cannot reach it. Give it one, or "
         "remove data.positive."
     )
-
-
-def _without_positive(function: Callable[..., float]) -> Callable[..., float]:
-    """The metric, made to accept the `pos_label` by which a scorer picks its probabilities."""
-
-    @wraps(function)
-    def metric(*arguments: Any, pos_label: Any, **keywords: Any) -> float:
-        return function(*arguments, **keywords)
-
-    return metric

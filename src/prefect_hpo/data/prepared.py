@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.model_selection import TimeSeriesSplit
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.space import Choice
@@ -27,8 +28,9 @@ from prefect_hpo.data.reading import typed_text
 from prefect_hpo.data.roles import in_roles
 from prefect_hpo.data.scoring import Metric, metric_classifies, resolve_metric
 from prefect_hpo.data.splits import Cut, Folds, Rows, split_rows
+from prefect_hpo.data.splitters import shuffled_holdout
 from prefect_hpo.data.tables.conversion import Spellings
-from prefect_hpo.study.estimators import offers
+from prefect_hpo.study.estimators import offers, parts_of
 from prefect_hpo.study.models import (
     ModelChoice,
     ModelSpec,
@@ -166,6 +168,10 @@ def split_table(
         raise InputError("Too few distinct rows or groups for a holdout. Add some, or raise it.")
     folds = Folds(dataset, split, study.cv, study.seed, cuts)
     for model in table.models.models.values():
+        inner = (getattr(part, "cv", None) for part in parts_of(model.estimator))
+        if study.holdout and dataset.times is None:
+            for splitter in (each for each in inner if isinstance(each, TimeSeriesSplit)):
+                raise shuffled_holdout(splitter)
         with in_roles(clone(model.estimator), dataset, folds[0][0]):
             pass  # It refuses what cannot reach the estimator.
     dummies = [_dummy_score(table.metric, train, scored, "a fold") for train, scored in folds]

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import sklearn
+from sklearn.base import is_classifier
 from sklearn.ensemble import (
     BaggingClassifier,
     BaggingRegressor,
     StackingClassifier,
     StackingRegressor,
 )
+from sklearn.feature_selection import RFECV
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -24,7 +26,7 @@ from prefect_hpo.data.sklearn_private import open_requests, rebuilt, score_funct
 from prefect_hpo.data.splits import Folds, Rows, Split
 from prefect_hpo.study.estimators import offers, parts_of
 
-WEIGHTS = "sample_weight"
+WEIGHTS, GROUPS = "sample_weight", "groups"
 USUAL_FOLDS = 5
 _BAGGING = (BaggingClassifier, BaggingRegressor)
 
@@ -43,17 +45,20 @@ def in_roles(estimator: Any, data: Dataset, rows: Rows, classes: Any = None) -> 
             for wrapper in _cross_validating(estimator):
                 undo.callback(setattr, wrapper, "cv", wrapper.cv)  # Row numbers are not for saving.
                 wrapper.cv = _inner_cuts(wrapper, data, rows)
+        given = {WEIGHTS: data.weights, GROUPS: data.groups}
+        roles = [name for name, values in given.items() if values is not None]
+        if any(_needs_routing(estimator, name) for name in roles):
+            undo.enter_context(sklearn.config_context(enable_metadata_routing=True))
+            for name in roles:
+                _request(estimator, name)
         if data.weights is not None:
-            if _needs_routing(estimator):
-                undo.enter_context(sklearn.config_context(enable_metadata_routing=True))
-                _request_weights(estimator)
             _require_weights(estimator, data, rows)
         yield
 
 
 def fit_arguments(estimator: Any, data: Dataset, rows: Rows) -> dict[str, Any]:
     """The weights and groups that this estimator's `fit` takes, inside `in_roles`."""
-    given = {WEIGHTS: data.weights, "groups": data.group_values}
+    given = {WEIGHTS: data.weights, GROUPS: data.group_values}
     given = {name: values[rows] for name, values in given.items() if values is not None}
     if given and _is_routing() and hasattr(estimator, "get_metadata_routing"):
         return {n: given[n] for n in get_routing_for_object(estimator).consumes("fit", given)}
@@ -89,23 +94,27 @@ def _predictors(estimator: Any) -> Iterator[Any]:
                 yield from _predictors(part)
 
 
-def _needs_routing(estimator: Any) -> bool:
-    """Whether the weights must pass through a wrapper that does not hand them on by itself."""
+def _needs_routing(estimator: Any, name: str) -> bool:
+    """Whether this argument must pass through a wrapper that does not hand it on by itself."""
     outer, *inner = _predictors(estimator)
-    has_pipeline = bool(inner) and any(isinstance(part, Pipeline) for part in parts_of(outer))
-    return _is_routing() or has_pipeline or (bool(inner) and hasattr(outer, "scoring"))
+    if _is_routing() or not inner:
+        return _is_routing()
+    if name == GROUPS:
+        return any(_takes(each, GROUPS) and not _is_sklearns(each) for each in inner)
+    has_pipeline = any(isinstance(part, Pipeline) for part in parts_of(outer))
+    return has_pipeline or not has_fit_parameter(outer, WEIGHTS)
 
 
-def _request_weights(estimator: Any) -> None:
-    """Asks for weights for all that predict, and for no other part, where the user has not said."""
-    weighted = {id(each) for each in _predictors(estimator)}
+def _request(estimator: Any, name: str) -> None:
+    """Requests an argument for the parts that predict and no other, where the user has not."""
+    predictors = {id(each) for each in _predictors(estimator)}
     for part in parts_of(estimator):
-        is_weighted = id(part) in weighted or isinstance(part, Pipeline)
-        for method in open_requests(part, WEIGHTS):
+        wanted = {name: id(part) in predictors or isinstance(part, Pipeline)}
+        for method in open_requests(part, name):
             if request := getattr(part, f"set_{method}_request", None):
-                request(**{WEIGHTS: is_weighted})
-        if score_function(scorer := _scorer_of(part)):
-            part.scoring = rebuilt(scorer).set_score_request(**{WEIGHTS: is_weighted})
+                request(**wanted)
+        if name == WEIGHTS and score_function(scorer := _scorer_of(part)):
+            part.scoring = rebuilt(scorer).set_score_request(**wanted)
 
 
 def _require_weights(estimator: Any, data: Dataset, rows: Rows) -> None:
@@ -117,6 +126,8 @@ def _require_weights(estimator: Any, data: Dataset, rows: Rows) -> None:
 
 def _scorer_of(wrapper: Any) -> Any:
     scoring = getattr(wrapper, "scoring", None)
+    if scoring is None and isinstance(wrapper, RFECV):  # It makes these itself, out of reach.
+        scoring = "accuracy" if is_classifier(wrapper) else "r2"
     is_scorer = hasattr(wrapper, "cv") and (isinstance(scoring, str) or callable(scoring))
     return get_scorer(scoring) if is_scorer else None
 

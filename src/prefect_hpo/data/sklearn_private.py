@@ -108,9 +108,10 @@ def rebuilt(scorer: Any, function: Callable[..., float] | None = None, **keyword
 
 def open_requests(estimator: Any, name: str) -> list[str]:
     """The methods that take this metadata, and for which nobody has said whether to route it."""
-    if not hasattr(estimator, "_get_metadata_request"):
+    try:
+        request = estimator._get_metadata_request()
+    except (AttributeError, ValueError):  # It only routes, as RFECV does.
         return []
-    request = estimator._get_metadata_request()
     methods = ("fit", "partial_fit", "score")
     return [m for m in methods if getattr(request, m).requests.get(name, False) is None]
 

@@ -91,10 +91,14 @@ def refuse_leaks(splitter: Any, cuts: list[Cut], data: Dataset, *, has_holdout: 
     # A validation set that follows the training set in one table says nothing about time.
     is_pair = isinstance(splitter, PredefinedSplit) and len(cuts) == 1
     if has_holdout and not is_pair and any(_runs_forward(cuts, each) for each in _orders(data)):
-        raise InputError(
-            f"{name} trains on earlier rows and scores later ones, but the holdout would be "
-            "shuffled. Set data.time to a column that orders the rows, such as their number."
-        )
+        raise shuffled_holdout(splitter)
+
+
+def shuffled_holdout(splitter: Any) -> InputError:
+    return InputError(
+        f"{type(splitter).__name__} trains on earlier rows and scores later ones, but the holdout "
+        "would be shuffled. Set data.time to a column that orders the rows, such as their number."
+    )
 
 
 def _orders(data: Dataset) -> Iterator[Any]:

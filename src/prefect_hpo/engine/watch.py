@@ -93,7 +93,7 @@ def check_table(client: Client, name: str, source: Any, options: ReadOptions | N
     """Check the champion on any table, which may lack the target."""
     champion = _champion(RegistryShelf(Registry(client, name)))
     expected = Expected.of(champion.inputs, champion.served.lineage.record.read)
-    rows = read_rows(source, expected, options)
+    rows = read_rows(source, replace(expected, needs_all=False), options)
     return _recorded(client, name, check_health(champion, rows), None, None)
 
 

@@ -67,6 +67,8 @@ def scorable(version: StoredVersion, labelled: pd.DataFrame) -> tuple[pd.DataFra
 
 
 def _codes(labels: Any, column: pd.Series) -> Any:
+    if labels.dtype.kind == "U" and len(set(bare := np.char.strip(labels))) == len(labels):
+        labels, column = bare, as_text(column).str.strip()  # A file's reader strips them.
     # Hashes agree however a file spells a class, as 1, 1.0 or true.
     return pd.Index(hash_rows(pd.DataFrame(labels))).get_indexer(hash_rows(column.to_frame()))
 

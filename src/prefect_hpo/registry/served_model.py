@@ -10,11 +10,20 @@ from types import ModuleType
 from typing import Any
 
 import pandas as pd
+from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
+from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 from mlflow.pyfunc import PyFuncModel
 from mlflow.pyfunc.model import PythonModel
 
 READS_OWN_INPUTS = "reads_own_inputs"
+
+
+class Refusal(MlflowException, ValueError):
+    """Bad input. A server tells its client the cause only of MLflow's own errors."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, INVALID_PARAMETER_VALUE)
 
 
 class TunedModel(PythonModel):
@@ -32,8 +41,11 @@ class TunedModel(PythonModel):
         predictor, method = self.predictor, (params or {}).get("method", "predict")
         if method not in ("predict", "predict_proba") or not predictor.offers(method):
             offered = "predict or predict_proba" if predictor.offers("predict_proba") else "predict"
-            raise ValueError(f"This model has no method {method!r}. Use {offered}.")
-        output = predictor.answer(method, model_input)
+            raise Refusal(f"This model has no method {method!r}. Use {offered}.")
+        try:
+            output = predictor.answer(method, model_input)
+        except ValueError as error:
+            raise Refusal(str(error)) from error
         if method == "predict_proba":
             return pd.DataFrame(output, columns=predictor.labels.tolist())
         return output.astype(object) if output.dtype.kind == "U" else output

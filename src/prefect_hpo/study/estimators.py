@@ -2,8 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
+import numpy as np
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
 MOST_HISTOGRAM_CATEGORIES = 255
@@ -31,6 +35,30 @@ def library_of(estimator: Any) -> str:
     """The boosting library that an estimator comes from, or "" for any other."""
     libraries = (kind.__module__.partition(".")[0] for kind in type(estimator).__mro__)
     return next((each for each in libraries if each in ("lightgbm", "xgboost")), "")
+
+
+def is_catboost(estimator: Any) -> bool:
+    return any(kind.__module__.startswith("catboost.") for kind in type(estimator).__mro__)
+
+
+def unfitted_copy(estimator: Any) -> Any:
+    """`clone`, which fails on CatBoost's lists, such as `cat_features`, and not on tuples."""
+    if hasattr(estimator, "get_params") and any(map(is_catboost, parts_of(estimator))):
+        for part in filter(is_catboost, parts_of(estimator := deepcopy(estimator))):
+            lists = {name: tuple(v) for name, v in part.get_params().items() if isinstance(v, list)}
+            part.set_params(**lists)
+    return clone(estimator)
+
+
+def unused_columns(fitted: Any, names: list[str]) -> list[str]:
+    """The columns that a fitted Pipeline drops in its first step."""
+    while isinstance(fitted, Pipeline):
+        fitted = fitted[0]
+    if not isinstance(fitted, ColumnTransformer) or fitted.remainder != "drop":
+        return []
+    left: Any = next((found for name, _, found in fitted.transformers_ if name == "remainder"), [])
+    are_names = all(isinstance(each, str) for each in left)
+    return list(left if are_names else np.array(names, dtype=object)[left])
 
 
 def parts_of(estimator: Any) -> Iterator[Any]:

@@ -4,10 +4,10 @@ from functools import cache
 from typing import Any
 
 
-def declared_intervals(estimator: Any, name: str) -> list[tuple[type, float | None]]:
-    """The type and the upper end of each range that scikit-learn allows for a parameter."""
+def declared_types(estimator: Any, name: str) -> set[type]:
+    """The types of the ranges that scikit-learn allows for a parameter."""
     allowed = getattr(estimator, "_parameter_constraints", {}).get(name, ())
-    return [(each.type, each.right) for each in allowed if hasattr(each, "right")]
+    return {each.type for each in allowed if hasattr(each, "right")}
 
 
 @cache

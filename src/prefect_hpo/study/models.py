@@ -14,7 +14,13 @@ from sklearn.utils import get_tags
 
 from prefect_hpo.core.errors import InputError, unknown
 from prefect_hpo.core.space import Choice, Dimension, Params, Range, Space, label
-from prefect_hpo.study.estimators import declares_categories, offers, parts_of, refers_to_columns
+from prefect_hpo.study.estimators import (
+    declares_categories,
+    offers,
+    parts_of,
+    refers_to_columns,
+    unfitted_copy,
+)
 from prefect_hpo.study.local_code import LocalCode
 from prefect_hpo.study.parameters import other_spellings, require_parameters, takes_whole_numbers
 from prefect_hpo.study.presets import PRESETS, Encoding, Preset
@@ -112,7 +118,7 @@ def _estimator(given: Any, code: LocalCode) -> Any:
     try:
         is_maker = isinstance(found, type) or not hasattr(found, "fit")
         with code.running():
-            estimator = clone(found() if is_maker else found)
+            estimator = unfitted_copy(found() if is_maker else found)
         get_tags(estimator)
     except Exception as error:
         raise InputError(
@@ -242,15 +248,22 @@ def _changes(model: Model, before: Mapping[str, Any]) -> dict[str, Any]:
 
 def _make_repeatable(model: Model, study: Study) -> None:
     """Seeds the estimator, and keeps it from drawing a validation set across time."""
-    for name, value in model.estimator.get_params().items():
-        own_name = name.rpartition("__")[2]
+    params = model.estimator.get_params()
+    for name, value in params.items():
+        own_name, searched = name.rpartition("__")[2], model.space.dimensions.get(name)
         if own_name == "random_state" and value is None:
             model.estimator.set_params(**{name: study.seed})
-        if own_name == "early_stopping" and study.data.time is not None:
-            searched = model.space.dimensions.get(name)
-            if value is True or (searched and any(map(searched.contains, (True, "auto")))):
-                raise InputError(
-                    f"{name} scores on shuffled rows, so with data.time it would train on the "
-                    "future. Turn it off, and search the number of iterations."
-                )
+        if study.data.time is None:
+            continue
+        if own_name == "early_stopping":
+            shuffles = value is True or (searched and any(map(searched.contains, (True, "auto"))))
             model.estimator.set_params(**{name: False})
+        else:
+            # Without that switch, as in GradientBoosting, a patience turns early stopping on.
+            has_switch = f"{name.removesuffix(own_name)}early_stopping" in params
+            shuffles = own_name == "n_iter_no_change" and not has_switch and (value or searched)
+        if shuffles:
+            raise InputError(
+                f"{name} scores on shuffled rows, so with data.time it would train on the "
+                "future. Turn it off, and search the number of iterations."
+            )

@@ -78,7 +78,9 @@ def _categories(
     else:
         labels = [*(each or "nan" for each in kept), *["others"] * has_others]
         outputs = [Output(f"{name}_{n}", name, "category", value=i) for i, n in enumerate(labels)]
-    spellings = {k: text for k, text in entry.get("spellings", {}).items() if clean(text) in codes}
+    spellings = {
+        k: text for k, text in entry.get("spellings", {}).items() if clean(text or k) in codes
+    }
     used = {"codes": codes, "other": len(kept) if has_others else np.nan, "spellings": spellings}
     return {**entry, **used, "type": pd.api.types.pandas_dtype("str")}, outputs
 

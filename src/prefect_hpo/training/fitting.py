@@ -19,7 +19,7 @@ from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.roles import fit_arguments, in_roles
 from prefect_hpo.data.sklearn_private import forget_optimizer
 from prefect_hpo.data.splits import Rows
-from prefect_hpo.study.estimators import MONOTONE, final_step, library_of
+from prefect_hpo.study.estimators import MONOTONE, final_step, library_of, parts_of
 from prefect_hpo.study.models import Model
 from prefect_hpo.training.encoding import plan_encoder
 from prefect_hpo.training.resources import Growth
@@ -57,7 +57,7 @@ class TrainingRows:
         if target.labels is not None:
             blank.fitted_codes, positions = np.unique(self.y, return_inverse=True)
             # scikit-learn takes no fractions for classes, and XGBoost takes only 0, 1, 2, ...
-            is_xgboost = library_of(final_step(model.estimator)) == "xgboost"
+            is_xgboost = "xgboost" in map(library_of, parts_of(model.estimator))
             blank.coded = is_xgboost or target.labels.dtype.kind == "f"
             self.y = positions if blank.coded else target.labels[self.y]
         elif model.preset and model.preset.scales_target:
@@ -179,3 +179,5 @@ def _leave_unconstrained(estimator: BaseEstimator, columns: int) -> None:
     for name, value in estimator.get_params().items():
         if name.endswith(MONOTONE) and isinstance(value, list | tuple | np.ndarray):
             estimator.set_params(**{name: (*value, *[0] * columns)})
+        elif name.endswith(MONOTONE) and isinstance(value, str) and value[-1:].isdecimal():
+            estimator.set_params(**{name: value + ",0" * columns})

@@ -5,11 +5,14 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import cloudpickle
+import pandas as pd
 
 from prefect_hpo.core.space import Space
 from prefect_hpo.data.dataset import Dataset
+from prefect_hpo.data.portable.columns import learn
 from prefect_hpo.data.portable.predictor import Predictor
 from prefect_hpo.data.splits import Rows
+from prefect_hpo.study.estimators import unused_columns
 from prefect_hpo.study.local_code import carrying_local_modules
 from prefect_hpo.study.models import Model
 from prefect_hpo.study.presets import PRESETS
@@ -32,7 +35,7 @@ class ModelRecipe:
             fit = training.train(params, self.growth, budget, fit)
         assert fit is not None
         training.add_probabilities(fit.predictor)
-        return fit.predictor
+        return _without_unused_values(fit.predictor)
 
     def parts(self) -> dict[str, Any]:
         """The recipe without any class of this package, as it is stored."""
@@ -58,3 +61,13 @@ class ModelRecipe:
         model = Model(parts["name"], parts["estimator"], parts["encoding"], Space({}), {}, preset)
         model = replace(model, keeps_places=parts.get("keeps_places", preset is None))
         return cls(model, parts["growth"] and Growth(**parts["growth"]), parts["stages"])
+
+
+def _without_unused_values(predictor: Predictor) -> Predictor:
+    """The predictor, knowing no category or spelling of a column that its Pipeline drops."""
+    schema = predictor.schema
+    unused = [] if predictor.encoder else unused_columns(predictor.estimator, list(schema))
+    any_text = learn(pd.Series([None], dtype="str"))
+    return replace(
+        predictor, schema=schema | {n: any_text for n in unused if schema[n]["kind"] == "text"}
+    )

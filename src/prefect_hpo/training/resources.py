@@ -51,7 +51,11 @@ def growth_of(model: Model) -> Growth | None:
     if count and library_of(estimator):
         rivals = other_spellings(estimator, count)  # They would overrule the count.
         is_overruled = any(name in params or prefix + name in searched for name in rivals)
-        return None if is_overruled else Growth(parameter, "booster", True)
+        # Dart rescales its earlier trees and a forest averages them, so neither just goes on.
+        adds = not any(
+            may_be(name, "dart", "rf") for name in ("boosting_type", "boosting", "booster")
+        )
+        return None if is_overruled else Growth(parameter, "booster", adds)
     # With these settings `partial_fit` is no stand-in, and naive Bayes would count rows twice.
     needs_fit = may_be("early_stopping", True) or may_be("class_weight", "balanced")
     needs_fit |= may_be("solver", "lbfgs") or type(estimator).__module__ == "sklearn.naive_bayes"
@@ -59,7 +63,12 @@ def growth_of(model: Model) -> Growth | None:
         return Growth(parameter, "epochs", count is not None)
     if count and "warm_start" in params:
         is_ensemble = count == "n_estimators" or hasattr(estimator, "staged_predict")
-        return Growth(parameter, "total" if is_ensemble else "increment", is_ensemble)
+        stops_itself = may_be("early_stopping", True) or (
+            "early_stopping" not in params and params.get("n_iter_no_change")
+        )
+        return Growth(
+            parameter, "total" if is_ensemble else "increment", is_ensemble and not stops_itself
+        )
     return None
 
 

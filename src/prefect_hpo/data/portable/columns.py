@@ -82,6 +82,7 @@ def as_frame(rows: Any, names: list[str]) -> pd.DataFrame:
     if not isinstance(rows, pd.DataFrame):
         rows = rows.to_pandas() if hasattr(rows, "to_pandas") else pd.DataFrame(rows)
     is_unnamed = isinstance(rows.columns, pd.RangeIndex) and rows.shape[1] == len(names)
+    is_unnamed = is_unnamed and set(map(str, rows.columns)) != set(names)
     return rows.set_axis(names, axis=1) if is_unnamed else rows
 
 

@@ -1,6 +1,7 @@
 """Gives raw rows the types that the user's own table had, for the user's own code."""
 
 from contextlib import suppress
+from datetime import time
 from decimal import Decimal
 from typing import Any
 
@@ -54,6 +55,9 @@ def _text(column: pd.Series, entry: dict[str, Any]) -> pd.Series:
         }
         codes = np.array([places.get(each, -1) for each in texts.values], dtype=int)
         return pd.Series(pd.Categorical.from_codes(codes[texts.codes], dtype=dtype), column.index)
+    if entry.get("content") == "time":
+        times = [each and time.fromisoformat(each) for each in texts.values]
+        return pd.Series(np.array(times, dtype=object)[texts.codes], column.index, dtype=object)
     is_text = column.dtype != object or infer_dtype(column) == "string"
     if is_dtype_equal(column.dtype, dtype) and is_text and texts.values == given.values:
         return column
@@ -68,7 +72,7 @@ def _dates(dates: pd.Series, entry: dict[str, Any]) -> pd.Series:
         dates = dates.dt.tz_localize(entry["zone"], ambiguous=first, nonexistent="shift_forward")
     if isinstance(dtype, pd.PeriodDtype):
         return dates.dt.to_period(dtype.freq)
-    return dates.dt.date if entry.get("content") == "date" else dates.astype(dtype)
+    return (dates.dt.date if entry.get("content") == "date" else dates).astype(dtype)
 
 
 def with_type(numbers: pd.Series, entry: dict[str, Any]) -> pd.Series:

@@ -96,10 +96,11 @@ def learn_text(column: pd.Series, markers: Sequence[str] = ()) -> dict[str, Any]
     if not is_free:
         keys = {text: _loosely(tidy) for text, tidy in texts.items()}
         counts = Counter(keys.values())
+        # `None` is for a key with several spellings, which are then left as they come.
         entry["spellings"] = {
-            key: text
+            key: text if counts[key] == 1 else None
             for text, key in keys.items()
-            if counts[key] == 1 and (key != text or key in _FLAGS or is_exact or is_categorical)
+            if key != text or key in _FLAGS or is_categorical
         }
     return entry
 
@@ -115,13 +116,13 @@ def respelled(texts: Texts, entry: dict[str, Any]) -> Texts:
     def as_trained(text: str | None) -> str | None:
         if text is None or (tidy := clean(text)) in gaps:
             return gap
-        if spellings and (known := spellings.get(_loosely(tidy))) is not None:
-            return str(known)
+        if spellings and (key := _loosely(tidy)) in spellings:
+            return str(spellings[key] or (text if is_exact else tidy))
         if is_whole and tidy.endswith(".0") and tidy[:-2].isdecimal():
             text = tidy = tidy[:-2]
         if width and tidy.isdecimal() and len(tidy) < width:
             return tidy.zfill(width)
-        return text if is_exact else tidy
+        return text if is_exact and spellings is None else tidy
 
     return Texts(texts.codes, [as_trained(each) for each in texts.values])
 

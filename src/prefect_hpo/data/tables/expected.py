@@ -1,7 +1,7 @@
 """What a trained model expects of a new table."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from prefect_hpo.core.errors import InputError
@@ -16,6 +16,8 @@ class Expected:
     schema: Mapping[str, Mapping[str, Any]]
     usual: ReadOptions
     """The study's options. They only settle what a new file leaves open."""
+    needs_all: bool = True
+    """Whether a table that has only some of the inputs is refused."""
 
     @classmethod
     def of(cls, schema: Mapping[str, Mapping[str, Any]], read: Mapping[str, Any]) -> Self:
@@ -25,12 +27,13 @@ class Expected:
     def without(self, given: ReadOptions) -> Self:
         """Without the study's options that `given` overrides."""
         read = self.usual.model_dump(exclude=given.model_fields_set)
-        return self.of(self.schema, read)
+        return replace(self, usual=self.of(self.schema, read).usual)
 
     def columns_in(self, names: Collection[str]) -> dict[str, str]:
         """The table's name for each input."""
         found = dict(zip(self.schema, find_columns(self.schema, names), strict=True))
-        if lacking := [name for name, column in found.items() if column is None]:
+        lacking = [name for name, column in found.items() if column is None]
+        if lacking and (self.needs_all or len(lacking) == len(found)):
             raise InputError(
                 f"The model needs columns that the rows lack: {', '.join(lacking)}. Add them, or "
                 "set data.read.header or data.read.separator if the table has them."
