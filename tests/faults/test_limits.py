@@ -67,8 +67,8 @@ def test_a_file_that_unpacks_beyond_reason_is_refused(tmp_path, monkeypatch):
     parquet.write_table(pa.table({"x": pa.nulls(2_000_000, pa.int8())}), tmp_path / "t.parquet")
     assert limits.gunzip(gzip.compress(rows)) == rows
 
-    monkeypatch.setattr(formats, "ALWAYS_ALLOWED_BYTES", 1_000_000)
-    monkeypatch.setattr(formats, "ALWAYS_ALLOWED_CELLS", 1_000_000)
+    monkeypatch.setattr(limits, "ALWAYS_ALLOWED_BYTES", 1_000_000)
+    monkeypatch.setattr(limits, "ALWAYS_ALLOWED_CELLS", 1_000_000)
     for file in ("t.csv.gz", "t.xlsx", "t.parquet"):
         with pytest.raises(InputError, match=f"{file}: .*limit"):
             read(tmp_path / file)

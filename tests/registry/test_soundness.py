@@ -204,6 +204,13 @@ def test_a_first_search_holds_broken_newest_rows_and_a_leak():
     assert "'billed' gives 'y' away" in leaking.verdict.reason
 
 
+def test_a_formula_of_the_only_telling_column_is_served_and_a_copy_is_not():
+    price, other = np.random.default_rng(0).uniform(1, 99, (2, 300))
+    table = pd.DataFrame({"price": price, "other": other})
+    assert study().after(table.assign(y=1.19 * price)).verdict.decision == "first"
+    assert study().after(table.assign(y=price)).verdict.decision == "held"
+
+
 def test_dropping_a_column_that_has_begun_to_leak_ends_the_hold():
     leaking = demand(1).assign(b=lambda t: t.y)
     held = crowned().after(leaking)

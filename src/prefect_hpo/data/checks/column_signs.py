@@ -8,6 +8,7 @@ import pandas as pd
 
 from prefect_hpo.data.checks.findings import Finding
 from prefect_hpo.data.checks.label_signs import fisher
+from prefect_hpo.data.checks.probe import Probe, agreement, truth_of
 from prefect_hpo.data.checks.profile import (
     MOST_TIED_ROWS,
     ColumnProfile,
@@ -110,6 +111,7 @@ def certain_leaks(
         was_near = column is not None and (column.skill is None or column.skill > NEAR_SKILL)
         # Of a few rows with two classes, any good column may split them without a fault.
         is_certain = skill >= CERTAIN_SKILL and len(rows) >= LEAST_LEAK_ROWS
+        is_certain = is_certain and not (profile is None and _is_formula(dataset, rows, name))
         if is_certain and not was_near and not _only_follows_trend(dataset, rows, name):
             evidence = (
                 f"the column {name!r} gives {dataset.target.name!r} away: by itself it predicts it "
@@ -118,6 +120,22 @@ def certain_leaks(
             yield Finding(
                 "leak", name, evidence, rows if len(rows) < len(dataset) / 2 else rows[:0]
             )
+
+
+def _is_formula(dataset: Dataset, rows: Rows, name: str) -> bool:
+    """Whether a number follows from this column, is no copy of it, and has no other cause.
+
+    A leak hides the columns that do predict the target. Here, dropping it would leave nothing.
+    """
+    target, others = dataset.target, dataset.without([name])
+    if (
+        target.labels is not None
+        or np.mean(as_numbers(dataset.features[name]) == target.values) > 0.5
+    ):
+        return False
+    rows = thinned(rows, MOST_ROWS)
+    learned = agreement(Probe(others, rows).guesses, truth_of(dataset, rows))
+    return bool(learned < 3 / np.sqrt(len(rows)))
 
 
 def _only_follows_trend(dataset: Dataset, rows: Rows, name: str) -> bool:
