@@ -11,12 +11,11 @@ import pandas as pd
 
 from . import parsing
 from .text import as_text
-from .values import ALWAYS_MISSING, MISSING_AMONG_NUMBERS, cleaned, plain
+from .values import ALWAYS_MISSING, FLAGS, MISSING_AMONG_NUMBERS, cleaned, plain
 
 # The days that spreadsheets count for the years 1927 to 2119. Other numbers are no dates.
 SERIALS = (10_000, 80_000)
 _SERIAL_ORIGIN = pd.Timestamp("1899-12-30")
-_FLAGS = {"true": "1", "false": "0"}
 
 
 def read_numbers(column: pd.Series, entry: dict[str, Any]) -> pd.Series:
@@ -72,7 +71,7 @@ def _refuse(text: pd.Series, why: str) -> None:
 
 def _numbers_from_text(column: pd.Series, entry: dict[str, Any]) -> pd.Series:
     text = _filled_text(column, entry)
-    text = text.where(~text.str.lower().isin(_FLAGS), text.str.lower().map(_FLAGS))
+    text = text.where(~text.str.lower().isin(FLAGS), text.str.lower().map(FLAGS))
     by_point, by_comma = parsing.are_numbers(text, "."), parsing.are_numbers(text, ",")
     both = by_point & by_comma & text.str.contains("[.,]")
     if column.dtype == object:  # A number among text has no spelling to doubt.

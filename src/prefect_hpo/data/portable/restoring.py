@@ -27,23 +27,24 @@ def restore(rows: pd.DataFrame, schema: Schema) -> pd.DataFrame:
 
 def restored(column: pd.Series, entry: dict[str, Any]) -> pd.Series:
     """One column of `restore`."""
+    column = _in_own_type(column, entry)
+    if "null" in entry and column.hasnans:
+        # Among objects, an imputer that looks for NaN does not find None.
+        return column.where(column.notna(), entry["null"])
+    return column
+
+
+def _in_own_type(column: pd.Series, entry: dict[str, Any]) -> pd.Series:
     content = entry.get("content", "string")
     # Such as lists or decimals. A few rows of mixed objects may hold just one kind.
     has_objects = content != "string" and column.dtype == object
     if has_objects and (content.startswith("mixed") or infer_dtype(column) == content):
-        pass
-    elif entry["kind"] == "text" or (content == "string" and is_string_dtype(entry["type"])):
-        column = _text(column, entry)
-    elif entry["kind"] == "date":
-        column = _dates(read_instants(column, entry), entry)
-    else:
-        column = with_type(read_numbers(column, entry), entry)
-    # Among objects, an imputer that looks for NaN does not find None.
-    return (
-        column.where(column.notna(), entry["null"])
-        if "null" in entry and column.hasnans
-        else column
-    )
+        return column
+    if entry["kind"] == "text" or (content == "string" and is_string_dtype(entry["type"])):
+        return _text(column, entry)
+    if entry["kind"] == "date":
+        return _dates(read_instants(column, entry), entry)
+    return with_type(read_numbers(column, entry), entry)
 
 
 def _text(column: pd.Series, entry: dict[str, Any]) -> pd.Series:

@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from .values import clean
+from .values import FLAGS, clean
 
 # What `pandas.read_csv`, and so a CSV request, turns into a gap before the model sees it.
 LOST_IN_CSV = frozenset(
     {"", "NA", "N/A", "n/a", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None", "<NA>", "#N/A"}
 )
 _GAP_WORDS = LOST_IN_CSV | {"?"}
-_FLAGS = ("true", "false")
 _NUMBER = re.compile(r"[-+]?([0-9]{1,25}\.?[0-9]{0,25}|\.[0-9]{1,25})([eE][-+]?[0-9]{1,2})?")
 _MIDNIGHT = re.compile(r"(?<=^[0-9]{4}-[0-9]{2}-[0-9]{2})[ T]00:00:00(\.0+)?$")
 # So few different values are always categories, and so many never are.
@@ -53,9 +52,8 @@ def distinct_texts(column: pd.Series) -> Texts:
         values = [each if isinstance(each, str) else None for each in column.array]
         return Texts(np.arange(len(values)), values)
     if column.dtype == object and infer_dtype(column) != "string":
-        column = column.map(
-            spell, na_action="ignore"
-        )  # Objects may be unhashable, or equal as 1 and True.
+        # Objects may be unhashable, or equal as 1 and True are.
+        column = column.map(spell, na_action="ignore")
     codes, distinct = column.array.factorize()
     gap = [None] if (codes < 0).any() else []  # It is last, where -1 points.
     return Texts(codes, [*map(spell, distinct.tolist()), *gap])
@@ -64,7 +62,7 @@ def distinct_texts(column: pd.Series) -> Texts:
 def _loosely(text: str) -> str:
     """What is left of clean text once a reader has taken it for a flag, a number or a date."""
     if text[:1].isalpha():
-        return text.lower() if text.lower() in _FLAGS else text
+        return text.lower() if text.lower() in FLAGS else text
     if _NUMBER.fullmatch(text):
         return f"{Decimal(text).normalize():f}"
     return _MIDNIGHT.sub("", text)
@@ -100,7 +98,7 @@ def learn_text(column: pd.Series, markers: Sequence[str] = ()) -> dict[str, Any]
         entry["spellings"] = {
             key: text if counts[key] == 1 else None
             for text, key in keys.items()
-            if key != text or key in _FLAGS or is_categorical
+            if key != text or key in FLAGS or is_categorical
         }
     return entry
 
@@ -109,9 +107,8 @@ def respelled(texts: Texts, entry: dict[str, Any]) -> Texts:
     """A column as training spelled it."""
     spellings, width, gap = entry.get("spellings"), entry.get("width"), entry.get("gap")
     gaps = _GAP_WORDS.difference(entry.get("words", ()), [""] * entry.get("keeps_empty", False))
-    gaps, is_exact = gaps.union(entry.get("missing", ())), entry.get("exact")
-
-    is_whole = entry.get("whole")
+    gaps = gaps.union(entry.get("missing", ()))
+    is_exact, is_whole = entry.get("exact"), entry.get("whole")
 
     def as_trained(text: str | None) -> str | None:
         if text is None or (tidy := clean(text)) in gaps:

@@ -13,6 +13,7 @@ MISSING_AMONG_NUMBERS = (
     r"(?i:n/?a|n\.a\.|-?nan|nat|null|none|<na>)|\\N|#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
     "|-+|[.\u2013\u2014]"
 )
+FLAGS = {"true": "1", "false": "0"}
 LARGEST_EXACT_FLOAT = 2**53
 
 

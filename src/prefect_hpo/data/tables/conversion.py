@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.data.portable import parsing
+from prefect_hpo.data.portable.text import LOST_IN_CSV
 from prefect_hpo.data.portable.values import (
     ALWAYS_MISSING,
+    FLAGS,
     MISSING_AMONG_NUMBERS,
     cleaned,
     whole_numbers,
@@ -22,8 +24,6 @@ from prefect_hpo.study.sources import ReadOptions
 
 SAMPLE_SIZE = 1000
 BARE_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:[.][0-9]+)?"
-PANDAS_GAPS = ["", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NULL", "null", "None"]
-FLAGS = {"true": "1", "false": "0"}
 
 Spellings = dict[str, dict[str, Any]]
 """How columns were written as text: their `decimal`, `date_order` and whether `worded`."""
@@ -279,7 +279,7 @@ def _with_a_mark(values: pd.Series) -> str:
 def _is_worded(cells: pd.Series, numbers: pd.Series) -> bool:
     """Whether a plain reader of floats would refuse the cells, or give other numbers."""
     try:
-        bare = pa.array(cells.mask(cells.isin(PANDAS_GAPS)).str.strip()).cast(pa.float64())
+        bare = pa.array(cells.mask(cells.isin(LOST_IN_CSV)).str.strip()).cast(pa.float64())
     except pa.ArrowInvalid:
         return True
     expected = numbers.astype("float64")
