@@ -90,6 +90,7 @@ COLUMNS = {
     "object": among("x", "y", "7", dtype=object),
     "string": among("yes", "no", dtype="string"),
     "arrow text": among("p", "q", dtype=pd.ArrowDtype(pa.string())),
+    "review": lambda rng: pd.Series([f"box {n} was late" for n in rng.permutation(ROWS)]),
     "padded": among(" clerk", " nurse ", "pilot "),
     "postcode": among("01010", "02020", "94040"),
     "version": among("1.10", "1.20", "2.x"),
@@ -221,8 +222,8 @@ BY_SHOP = make_pipeline(make_column_transformer((OneHotEncoder(), ["shop"])), Ri
 @pytest.mark.parametrize(
     ("model", "dtype", "most"),
     [
-        ("linear", "str", 49),
-        ("linear", "category", 49),
+        ("linear", "str", 0),
+        ("linear", "category", 0),
         (BY_SHOP, "str", 0),
         (BY_SHOP, "category", 0),
     ],

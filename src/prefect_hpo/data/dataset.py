@@ -12,7 +12,7 @@ from prefect_hpo.core.errors import InputError, SuspectTableError, unknown
 from prefect_hpo.data.identity import hash_rows
 from prefect_hpo.data.novelty import marks_of
 from prefect_hpo.data.portable.columns import Schema, conform, describe, find_column, learn
-from prefect_hpo.data.portable.text import as_text
+from prefect_hpo.data.portable.text import as_text, words_per_value
 from prefect_hpo.data.portable.values import plain
 from prefect_hpo.data.reading import typed_text
 from prefect_hpo.data.tables.conversion import Spellings
@@ -23,6 +23,7 @@ MOST_NUMBERED_CLASSES = 20
 LEAST_RATING_LEVELS = 5
 RARE_END_SHARE = 0.1
 LEAST_ROWS = 20
+LEAST_FREE_TEXT_WORDS = 3
 _ID_NAME = re.compile(r"(?i:^(id|index|no|row|key|uuid|unnamed: \d+)$|[_ .-]id$)|[a-z]I[dD]$")
 
 
@@ -272,7 +273,9 @@ def _gap(span: float | str, dated: bool) -> float:
 def _is_id_like(column: pd.Series) -> bool:
     entry = describe(column := plain(column))
     named_id = entry.get("dtype") == "int64" and _ID_NAME.search(str(column.name))
-    return bool(entry["kind"] == "text" or named_id) and column.nunique() > 0.95 * len(column)
+    if not (entry["kind"] == "text" or named_id) or column.nunique() <= 0.95 * len(column):
+        return False
+    return words_per_value(column) < LEAST_FREE_TEXT_WORDS
 
 
 def _complete(column: pd.Series, role: str) -> pd.Series:

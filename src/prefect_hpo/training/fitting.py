@@ -47,11 +47,13 @@ class TrainingRows:
         self.blank = blank = Predictor(dataset.schema, labels=target.labels)
         blank.config = {} if model.preset else sklearn.get_config()
         self.outputs: list[Output] = []
-        if model.encoding != "raw":
-            features = dataset.features.iloc[rows]
-            blank.schema, self.outputs = plan_encoder(features, dataset.schema, model)
-            blank.encoder, blank.takes_frame = list(map(tuple, self.outputs)), model.keeps_places
-        self.x = blank.encode(given)
+        if model.encoding == "raw":
+            self.x = blank.encode(given)
+        else:
+            plan = plan_encoder(dataset, rows, model)
+            blank.schema, self.outputs = plan.schema, plan.outputs
+            blank.encoder, blank.takes_frame = list(map(tuple, plan.outputs)), model.keeps_places
+            self.x = plan.for_training(blank.encode(given))
         self.weights = None if dataset.weights is None else dataset.weights[rows]
         self.y = target.values[rows]
         if target.labels is not None:

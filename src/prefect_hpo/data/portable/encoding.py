@@ -11,6 +11,7 @@ import pandas as pd
 
 from .columns import Schema, read_features, select
 from .restoring import restored, with_type
+from .signals import read_signals
 from .text import Texts
 
 DATE_PARTS = ("days", "hour", "month", "day", "day_of_week")
@@ -18,7 +19,7 @@ _THURSDAY = 3
 
 
 class Output(NamedTuple):
-    """One of an estimator's columns, from the input `source` or from that date's `part`.
+    """One of an estimator's columns, from the input `source` or from a `part` of that date or text.
 
     It holds a `number` with its gaps set to `value`, a flag for a `gap`, a category's `code`, a
     flag for the category whose code is `value`, the `constant` 0, or the user's `own` column.
@@ -55,14 +56,17 @@ def encode(
     features = read_features(rows, schema)
     for name, entry in schema.items():
         if "codes" in entry:
-            features[name] = _category_codes(features[name], entry)
+            texts = features[name]
+            features[name] = {None: _category_codes(texts, entry), **read_signals(texts, entry)}
         elif entry["kind"] == "date":
             features[name] = date_parts(features[name])
+        else:
+            features[name] = {None: features[name]}
     matrix = np.zeros((len(outputs), len(rows)))
     for column, (_, source, holds, part, value, centre, spread) in zip(
         matrix, outputs, strict=True
     ):
-        values = features[source][part] if part else features[source]
+        values = features[source][part]
         if holds in ("number", "code"):
             column[:] = values if value != value else np.where(np.isnan(values), value, values)
         elif holds == "gap":

@@ -47,6 +47,12 @@ def as_text(column: pd.Series) -> pd.Series:
     return text.mask(text == "")
 
 
+def words_per_value(column: pd.Series) -> float:
+    """The mean number of words in a sample of a column's values."""
+    sample = as_text(column.iloc[:: max(len(column) // 1000, 1)]).dropna()
+    return float(sample.str.split().str.len().mean()) if len(sample) else 0.0
+
+
 def distinct_texts(column: pd.Series) -> Texts:
     if isinstance(column.dtype, pd.StringDtype) and len(column) <= FEW_ROWS:
         values = [each if isinstance(each, str) else None for each in column.array]
