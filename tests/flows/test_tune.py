@@ -179,7 +179,7 @@ def test_the_registered_model_meets_a_size_limit(name, client):
     small, large = sorted(trial_runs(client, result), key=lambda run: run.data.metrics["size_mb"])
     assert large.data.metrics["score"] > small.data.metrics["score"]
     assert result.best_params == {"n_estimators": 3, "random_state": 0}
-    assert [point["params"] for point in result.pareto_front] == [{"n_estimators": 3}]
+    assert [point["params"] for point in result.pareto_front] == [result.best_params]
 
 
 def test_a_model_tuned_on_numbered_columns_takes_them_back(name, client, tmp_path):

@@ -40,9 +40,10 @@ def test_hundreds_of_categories_keep_their_signal(model):
 
 
 def test_categories_that_mean_nothing_are_not_learned_by_heart():
-    table, later = jobs(2000, 0, effect=0, titles=1000), jobs(2000, 1, effect=0, titles=1000)
-    without, _ = fitted(table.drop(columns="job"))
-    assert error(fitted(table)[0], later) < 1.03 * error(without, later)
+    later, *tables = (jobs(2000, seed, effect=0, titles=1000) for seed in range(5))
+    errors = [[error(fitted(x)[0], later) for x in (t, t.drop(columns="job"))] for t in tables]
+    with_jobs, without = np.mean(errors, axis=0)
+    assert with_jobs < 1.02 * without
 
 
 def test_a_categorys_signal_is_its_mean_shrunk_by_the_ratio_of_variances():

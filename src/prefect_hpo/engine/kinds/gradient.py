@@ -87,9 +87,7 @@ class GradientTableKind(TableKind):
 
     def add_to(self, result: TuneResult, plan: TablePlan, searched: Searched) -> None:
         if needs_of(plan.study.strategy).checkpoints:
-            table, params = plan.table, searched.ledger.trials[result.best_trial].params
-            uses_all = plan.registers and plan.study.refits_all
-            rows = np.arange(len(table.dataset)) if uses_all else table.folds.split.search
+            params, rows = searched.ledger.trials[result.best_trial].params, plan.final_rows
             learned = searched.pool.call(lambda work: work.learned(params, rows))
             _record(result, learned, searched.writer)
             result.findings["Learned hyperparameters"] = _as_markdown(learned)

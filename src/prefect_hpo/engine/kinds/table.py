@@ -160,10 +160,6 @@ class TableKind(Kind):
             suspect=plan.review.findings,
             health=asdict(plan.review.health) if plan.review.health else None,
         )
-        if (preset := plan.work.models.pick(best.params)[0].preset) and preset.has_batches:
-            is_whole = plan.registers and plan.study.refits_all
-            rows = len(table.dataset if is_whole else table.folds.split.search)
-            result.best_params.setdefault("batch_size", batch_size(rows))
         result.add_nested(plan.inputs.get("nested_scores", ()))
         if challenger is not None:
             defaults.add_to(result, challenger)
@@ -173,6 +169,9 @@ class TableKind(Kind):
 
     def add_to(self, result: TuneResult, plan: TablePlan, searched: Searched) -> None:
         """Add what only this way of training finds."""
+        preset = plan.work.models.models[str(result.best_model)].preset
+        if preset and preset.has_batches:
+            result.best_params.setdefault("batch_size", batch_size(len(plan.final_rows)))
 
 
 def _dates_due(study: Study, rows: pd.DataFrame, inputs: Inputs) -> list[str]:

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from prefect_hpo.core.errors import InputError
 from prefect_hpo.core.problem import Problem
 from prefect_hpo.core.space import Params
 from prefect_hpo.data.identity import fingerprint
 from prefect_hpo.data.prepared import CheckedTable, PreparedTable
+from prefect_hpo.data.splits import Rows
 from prefect_hpo.engine.fingerprint import COLUMNS, FOLDS, digest
 from prefect_hpo.engine.kinds.table_review import Review
 from prefect_hpo.engine.plan import Plan, stopping_rules
@@ -43,6 +46,12 @@ class TablePlan(Plan):
     whole: CheckedTable
     wide: CheckedTable
     review: Review
+
+    @property
+    def final_rows(self) -> Rows:
+        """The rows of the last fit."""
+        uses_all = self.registers and self.study.refits_all
+        return np.arange(len(self.table.dataset)) if uses_all else self.table.folds.split.search
 
 
 @dataclass(frozen=True)
