@@ -181,7 +181,7 @@ class NewRows:
     def _refuse_mixed_zones(self, cells: pd.Series, locate: Callable[[int], str]) -> None:
         """A batch that mixes them is refused as it is read, so its first date speaks for all."""
         dates = cells.str.strip().loc[parsing.look_like_dates].head(1)
-        for row, has_zone in dates.str.contains(rf"{parsing.CLOCK}{parsing.ZONE}$").items():
+        for row, has_zone in parsing.have_zone(dates).items():
             if self._has_zone.setdefault(cells.name, has_zone) != has_zone:
                 raise InputError(
                     f"{locate(row)}: column {cells.name!r} mixes times with a zone and without "

@@ -60,7 +60,7 @@ def fit_arguments(estimator: Any, data: Dataset, rows: Rows) -> dict[str, Any]:
     """The weights and groups that this estimator's `fit` takes, inside `in_roles`."""
     given = {WEIGHTS: data.weights, GROUPS: data.group_values}
     given = {name: values[rows] for name, values in given.items() if values is not None}
-    if given and _is_routing() and hasattr(estimator, "get_metadata_routing"):
+    if given and is_routing() and hasattr(estimator, "get_metadata_routing"):
         return {n: given[n] for n in get_routing_for_object(estimator).consumes("fit", given)}
     prefix = ""
     while isinstance(estimator, Pipeline):
@@ -68,7 +68,7 @@ def fit_arguments(estimator: Any, data: Dataset, rows: Rows) -> dict[str, Any]:
     return {prefix + name: given[name] for name in given if _takes(estimator, name)}
 
 
-def _is_routing() -> bool:
+def is_routing() -> bool:
     return bool(sklearn.get_config()["enable_metadata_routing"])
 
 
@@ -97,8 +97,8 @@ def _predictors(estimator: Any) -> Iterator[Any]:
 def _needs_routing(estimator: Any, name: str) -> bool:
     """Whether this argument must pass through a wrapper that does not hand it on by itself."""
     outer, *inner = _predictors(estimator)
-    if _is_routing() or not inner:
-        return _is_routing()
+    if is_routing() or not inner:
+        return is_routing()
     if name == GROUPS:
         return any(_takes(each, GROUPS) and not _is_sklearns(each) for each in inner)
     has_pipeline = any(isinstance(part, Pipeline) for part in parts_of(outer))

@@ -99,10 +99,10 @@ def keywords_of(scorer: Any) -> dict[str, Any]:
     return dict(scorer._kwargs)
 
 
-def rebuilt(scorer: Any, function: Callable[..., float] | None = None, **keywords: Any) -> Any:
-    """A copy of a scorer from `make_scorer`, with more arguments and perhaps another metric."""
+def rebuilt(scorer: Any, **keywords: Any) -> Any:
+    """A copy of a scorer from `make_scorer`, with more arguments for its metric."""
     other = copy(scorer)
-    other._score_func, other._kwargs = function or scorer._score_func, scorer._kwargs | keywords
+    other._kwargs = scorer._kwargs | keywords
     return other
 
 

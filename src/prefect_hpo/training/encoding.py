@@ -61,7 +61,9 @@ def plan_encoder(dataset: Dataset, rows: Rows, model: Model) -> EncoderPlan:
             schema[name], outputs = _categories(name, column, entry, model)
         else:
             learned, parts = learn_signals(column, labels())
-            schema[name], outputs = _categories(name, column, entry | learned, model)
+            # Beside its signal, a category needs the rows to show interactions to earn a place.
+            entry = entry | learned
+            schema[name], outputs = _categories(name, column, entry, model, LEAST_CATEGORY_ROWS)
             signals |= {(name, part): values for part, values in parts.items()}
         groups.append(outputs + [o for p, v in parts.items() for o in _numbers(name, p, v, model)])
     return EncoderPlan(schema, _in_order(list(schema), groups, model), signals)
@@ -96,15 +98,13 @@ def _scaled(output: Output, values: Any) -> Output:
 
 
 def _categories(
-    name: str, column: pd.Series, entry: dict[str, Any], model: Model
+    name: str, column: pd.Series, entry: dict[str, Any], model: Model, least_rows: int = 0
 ) -> tuple[dict[str, Any], list[Output]]:
     is_native = model.encoding == "native"
     counts = column.value_counts(dropna=is_native).sort_index()
     most = MOST_NATIVE_CATEGORIES if is_native else MOST_ONE_HOT_CATEGORIES
     common = counts.sort_values(kind="stable").iloc[1 - most :] if len(counts) >= most else counts
-    if column.nunique() >= MOST_ONE_HOT_CATEGORIES:
-        # Beside its signal, a category is worth a place only with the rows to show interactions.
-        common = common[common >= LEAST_CATEGORY_ROWS]
+    common = common[common >= least_rows]
     has_others, counts = 0 < len(common) < len(counts), common.sort_index()
     kept = [each if isinstance(each, str) else None for each in counts.index]
     codes: dict[str | None, float] = {each: code for code, each in enumerate(kept)}

@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 from prefect_hpo.data.dataset import Dataset
 from prefect_hpo.data.portable.encoding import Output
 from prefect_hpo.data.portable.predictor import Predictor
-from prefect_hpo.data.roles import fit_arguments, in_roles
+from prefect_hpo.data.roles import fit_arguments, in_roles, is_routing
 from prefect_hpo.data.sklearn_private import forget_optimizer
 from prefect_hpo.data.splits import Rows
 from prefect_hpo.study.estimators import MONOTONE, final_step, library_of, parts_of
@@ -116,7 +116,7 @@ class TrainingRows:
 
     def _fit_head(self, head: Pipeline) -> Any:
         # Without routing, weights are for the last step of the whole Pipeline alone.
-        arguments = self._arguments(head) if sklearn.get_config()["enable_metadata_routing"] else {}
+        arguments = self._arguments(head) if is_routing() else {}
         return head.fit_transform(self.x, self._labels, **arguments)
 
     def _continue(self, estimator: Any, x: Any, growth: Growth, done: int, total: int) -> None:

@@ -14,7 +14,7 @@ from scipy.special import fdtri
 from sklearn.linear_model import Ridge
 
 from prefect_hpo.data.dataset import Dataset
-from prefect_hpo.data.portable.signals import category_keys, word_vectors
+from prefect_hpo.data.portable.signals import category_keys, log_lengths, word_vectors
 from prefect_hpo.data.portable.text import distinct_texts, words_per_value
 from prefect_hpo.data.splits import Rows, thinned
 
@@ -76,7 +76,7 @@ def learn_signals(column: pd.Series, labels: Labels) -> tuple[dict[str, Any], di
         entry["means"], signals = _category_means(codes, category_keys(values), labels)
     if words_per_value(column) >= LEAST_WORDS:
         entry["words_model"], by_words = _words_model(word_vectors(values)[codes], labels)
-        signals |= by_words | {"length": np.log1p([len(each or "") for each in values])[codes]}
+        signals |= by_words | {"length": log_lengths(values)[codes]}
     return entry, signals
 
 

@@ -89,12 +89,17 @@ def look_like_dates(values: pd.Series) -> pd.Series:
     return values.str.fullmatch(rf"(?:{YEAR_FIRST}|{NAMED_MONTH}|{ANY_ORDER}){TIME}")
 
 
+def have_zone(values: pd.Series) -> pd.Series:
+    """Which values end in a time with a zone."""
+    return values.str.contains(rf"{CLOCK}{ZONE}$")
+
+
 def parse_dates(values: pd.Series) -> dict[str, pd.Series]:
     """`values` as dates under each order, with gaps where that order gives no real date.
 
     If no value depends on the order, the only key is "". Times with an offset become UTC.
     """
-    has_zone = values.str.contains(rf"{CLOCK}{ZONE}$")
+    has_zone = have_zone(values)
     if has_zone.any() and not has_zone.all():
         raise ValueError(
             f"mixes times with a zone ({values[has_zone].iloc[0]!r}) and without "

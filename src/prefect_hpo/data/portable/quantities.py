@@ -129,7 +129,7 @@ def _dates_from_text(column: pd.Series, entry: dict[str, Any]) -> pd.Series:
     parts = [(_SERIAL_ORIGIN + pd.to_timedelta(days, "D").dt.round("s")).dt.as_unit("us")]
     text = text.drop(days.index)
     _refuse(text[text.str.fullmatch("[0-9]{1,7}")], "is not a date such as 2024-12-31")
-    has_zone = text.str.contains(rf"{parsing.CLOCK}{parsing.ZONE}$")
+    has_zone = parsing.have_zone(text)
     parts.append(_written_dates(text[~has_zone], entry, utc=False))
     zoned = _written_dates(text[has_zone], entry, utc=True)
     if len(zoned) and len(zoned) == len(text) + len(days):

@@ -31,6 +31,10 @@ def word_vectors(values: Sequence[str | None]) -> Any:
     return vectorizer.transform([each or "" for each in values])
 
 
+def log_lengths(values: Sequence[str | None]) -> Any:
+    return np.log1p([len(each or "") for each in values])
+
+
 def read_signals(texts: Texts, entry: dict[str, Any]) -> dict[str, Any]:
     """Each of the column's signals by name, for all its rows."""
     found: dict[str, Any] = {}
@@ -43,5 +47,5 @@ def read_signals(texts: Texts, entry: dict[str, Any]) -> dict[str, Any]:
     if words := entry.get("words_model"):
         values = word_vectors(texts.values) @ words["weights"] + words["prior"]
         found |= dict(zip(words["names"], values[texts.codes].T, strict=True))
-        found["length"] = np.log1p([len(each or "") for each in texts.values])[texts.codes]
+        found["length"] = log_lengths(texts.values)[texts.codes]
     return found
